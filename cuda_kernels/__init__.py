@@ -1,0 +1,1 @@
+"""Numba CUDA kernel factories. They know nothing of config, stages or I/O."""

@@ -1,0 +1,78 @@
+"""Kernel launches as data: they can be compared, cached and sent to another process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A module-level factory and the compile-time arguments that pick one of its functions."""
+
+    factory: Callable[..., Any]
+    args: tuple[Hashable, ...] = ()
+
+    def build(self) -> Any:
+        return self.factory(*self.args)
+
+    def __repr__(self) -> str:
+        return f"{self.factory.__module__}.{self.factory.__qualname__}{self.args!r}"
+
+
+def recipe(factory: Callable[..., Any], *args: Hashable) -> Recipe:
+    return Recipe(factory, args)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Device memory, zeroed when allocated. A `state` buffer carries over from frame to frame."""
+
+    name: str
+    nbytes: int
+    state: bool = False
+
+
+@dataclass(frozen=True)
+class Values:
+    """Read-only device data. Its bytes may change between frames with no compile."""
+
+    nbytes: int
+    data: bytes = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, *arrays: np.ndarray) -> Values:
+        data = b"".join(array.tobytes() for array in arrays) or bytes(4)
+        return cls(len(data), data)
+
+
+@dataclass(frozen=True)
+class Surface:
+    """An image in device memory. `pitch` is the bytes from one row to the next."""
+
+    buffer: Buffer
+    width: int
+    height: int
+    channels: int
+    floats: bool
+    pitch: int
+    packed: bool = False  # one bit a pixel, lowest bit first
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Recipe
+    grid: tuple[int, int]
+    threads: int
+    args: tuple[Buffer | Values | int, ...]
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, b: int) -> int:
+    return ceil_div(a, b) * b

@@ -1,0 +1,42 @@
+"""The `vidmill` command. Each subcommand is the `command` of the module that has its name."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import click
+
+from pipeline.executors.base import BackendError
+from stages.errors import ConfigError
+
+EX_CONFIG = 78
+COMMANDS = ("run", "process", "check", "sub", "status", "set", "tune", "record", "keygen", "doctor", "bench")
+
+
+class _BadConfig(click.ClickException):
+    exit_code = EX_CONFIG
+
+
+class _Commands(click.Group):
+    """Imports a subcommand only when it is used, and turns known errors into one line."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ConfigError as error:
+            raise _BadConfig(str(error)) from None
+        except BackendError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="vidmill")
+def main() -> None:
+    """Real-time video on the GPU, with OpenCV's exact pixels."""

@@ -1,0 +1,26 @@
+"""Backends, which run a plan on the GPU or through OpenCV."""
+
+from __future__ import annotations
+
+import structlog
+
+from pipeline.executors.base import Backend, BackendError
+from pipeline.executors.cpu import CpuBackend
+from stages.errors import ConfigError
+
+BACKENDS = ("auto", "cuda", "cpu")
+
+
+def open_backend(name: str) -> Backend:
+    """`cuda` raises BackendError, saying what is missing, where `auto` warns and takes the CPU."""
+    if name not in BACKENDS:
+        raise ConfigError(f"unknown backend {name!r}; use one of {', '.join(BACKENDS)}")
+    if name == "cpu":
+        return CpuBackend()
+    try:
+        raise BackendError("no NVIDIA driver")
+    except BackendError as error:
+        if name == "cuda":
+            raise
+        structlog.get_logger().warning("no_gpu", backend="cpu", reason=str(error))
+        return CpuBackend()

@@ -1,0 +1,74 @@
+"""The CPU backend: every stage through its OpenCV twin."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Mapping
+
+import numpy as np
+
+from pipeline.executors.base import Backend, Executor, Memory, Result
+from pipeline.plan import Plan
+from stages.chain import SOURCE
+from stages.raw import decode_on_cpu
+
+
+class CpuExecutor(Executor):
+    lanes = 1
+
+    def __init__(self, plan: Plan) -> None:
+        self._done: deque[Result] = deque()
+        self._load(plan)
+
+    def submit(self, frame: np.ndarray, into: Mapping[str, np.ndarray]) -> None:
+        start = time.perf_counter()
+        images = {SOURCE: decode_on_cpu(frame, self.plan.captured)}
+        stage_ms = {} if images[SOURCE] is frame else {SOURCE: (time.perf_counter() - start) * 1e3}
+        for stage in self.plan.stages:
+            start = time.perf_counter()
+            inputs = [images[name] for name in stage.inputs()]
+            memory = {"memory": self._memory[stage.name]} if stage.stateful else {}
+            images[stage.name] = self._twins[stage.name](*inputs, **memory)
+            stage_ms[stage.name] = (time.perf_counter() - start) * 1e3
+        for name, array in into.items():
+            np.copyto(array, images[name])
+        self._done.append(Result.of(self.plan, into, stage_ms))
+
+    def collect(self) -> Result:
+        return self._done.popleft()
+
+    def retune(self, plan: Plan) -> bool:
+        if (plan.captured, plan.formats) != (self.plan.captured, self.plan.formats):
+            return False
+        memory = self._memory
+        self._load(plan)
+        self._memory.update(memory)
+        return True
+
+    def inherit(self, previous: Executor) -> None:
+        assert isinstance(previous, CpuExecutor)
+        for name in self._memory.keys() & previous._memory.keys():
+            if self.plan.formats[name] == previous.plan.formats.get(name):
+                self._memory[name] = previous._memory[name]
+
+    def reset(self) -> None:
+        # A stateful stage's twin is given its own dict to keep things in.
+        self._memory: dict[str, dict[str, np.ndarray]] = {
+            stage.name: {} for stage in self.plan.stages if stage.stateful
+        }
+
+    def _load(self, plan: Plan) -> None:
+        self._twins = {
+            stage.name: stage.opencv(*(plan.formats[name] for name in stage.inputs()))
+            for stage in plan.stages
+        }
+        self.plan = plan
+        self.reset()
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+
+    def executor(self, plan: Plan, lanes: int = 3, memory: Memory = "auto") -> Executor:
+        return CpuExecutor(plan)

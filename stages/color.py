@@ -1,0 +1,61 @@
+"""Changes of colour space."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import cv2
+
+from stages.format import Format
+from stages.stage import Stage, Twin, require, require_uint8
+
+
+def _require_bgr(given: Format) -> None:
+    require(given.space == "bgr", "BGR", given, 'put op = "bgr" before it, or set input = "source"')
+    require_uint8(given)
+
+
+class Hsv(Stage, frozen=True):
+    """BGR to hue (0 to 179), saturation and value. A fourth channel is dropped."""
+
+    op = "hsv"
+    equals = "cv2.cvtColor(COLOR_BGR2HSV)"
+
+    def output(self, *formats: Format) -> Format:
+        _require_bgr(formats[0])
+        return formats[0].but(channels=3, space="hsv")
+
+    def opencv(self, *formats: Format) -> Twin:
+        return partial(cv2.cvtColor, code=cv2.COLOR_BGR2HSV)
+
+
+class Gray(Stage, frozen=True):
+    """BGR to one channel of brightness."""
+
+    op = "gray"
+    equals = "cv2.cvtColor(COLOR_BGR2GRAY)"
+
+    def output(self, *formats: Format) -> Format:
+        _require_bgr(formats[0])
+        return formats[0].but(channels=1, space="gray")
+
+    def opencv(self, *formats: Format) -> Twin:
+        return partial(cv2.cvtColor, code=cv2.COLOR_BGR2GRAY)
+
+
+class Bgr(Stage, frozen=True):
+    """Back to three channels of BGR from HSV, grey or BGRA."""
+
+    op = "bgr"
+    equals = "cv2.cvtColor(COLOR_HSV2BGR, COLOR_GRAY2BGR or COLOR_BGRA2BGR)"
+
+    def output(self, *formats: Format) -> Format:
+        given = formats[0]
+        require((given.space, given.channels) != ("bgr", 3), "HSV, grey or BGRA", given, "remove this stage")
+        if given.space == "hsv":
+            require_uint8(given)
+        return given.but(channels=3, space="bgr")
+
+    def opencv(self, *formats: Format) -> Twin:
+        codes = {1: cv2.COLOR_GRAY2BGR, 3: cv2.COLOR_HSV2BGR, 4: cv2.COLOR_BGRA2BGR}
+        return partial(cv2.cvtColor, code=codes[formats[0].channels])

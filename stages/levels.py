@@ -1,0 +1,103 @@
+"""Operations on each pixel's levels: range tests, thresholds and scaling."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+import cv2
+import numpy as np
+from msgspec import Meta
+
+from stages.format import Format
+from stages.schema import Real
+from stages.stage import Stage, Twin, require
+
+Level = Annotated[float, Meta(ge=-1e9, le=1e9)]
+Bound = Annotated[
+    Level | Annotated[tuple[Level, ...], Meta(min_length=1, max_length=4)],
+    Meta(description="one number for each channel, such as [20, 60, 60]"),
+]
+
+
+class InRange(Stage, frozen=True):
+    """255 where every channel lies from `low` to `high`. On HSV, a low hue above the high one wraps."""
+
+    op = "in_range"
+    equals = "cv2.inRange"
+    example = {"low": [20, 60, 60], "high": [90, 255, 255]}  # noqa: RUF012
+
+    low: Bound
+    high: Bound
+
+    def output(self, *formats: Format) -> Format:
+        given = formats[0]
+        for bound in self._bounds():
+            mend = f"give low and high {given.channels} number(s) each"
+            require(len(bound) == given.channels, f"{len(bound)} channel(s)", given, mend)
+        return given.but(channels=1, dtype="uint8", space="mask")
+
+    def opencv(self, *formats: Format) -> Twin:
+        low, high = self._bounds()
+        if not self._wraps(formats[0]):
+            return lambda image: cv2.inRange(image, low, high)  # type: ignore[call-overload]
+        return (
+            lambda image: cv2.bitwise_or(
+                cv2.inRange(image, low, (1e9, *high[1:])),  # type: ignore[call-overload]
+                cv2.inRange(image, (-1e9, *low[1:]), high),  # type: ignore[call-overload]
+            )
+        )
+
+    def _bounds(self) -> list[tuple[float, ...]]:
+        return [bound if isinstance(bound, tuple) else (bound,) for bound in (self.low, self.high)]
+
+    def _wraps(self, given: Format) -> bool:
+        low, high = self._bounds()
+        return given.space == "hsv" and low[0] > high[0]
+
+
+class Threshold(Stage, frozen=True):
+    """255 where a value is above `value`, else 0; `invert` swaps the two. Each channel on its own."""
+
+    op = "threshold"
+    equals = "cv2.threshold(THRESH_BINARY or THRESH_BINARY_INV)"
+    example = {"value": 127}  # noqa: RUF012
+
+    value: Annotated[Level, Meta(description="a number, such as 127")]
+    invert: bool = False
+
+    def output(self, *formats: Format) -> Format:
+        given = formats[0]
+        return given.but(space="mask") if (given.channels, given.dtype) == (1, "uint8") else given
+
+    def opencv(self, *formats: Format) -> Twin:
+        kind = cv2.THRESH_BINARY_INV if self.invert else cv2.THRESH_BINARY
+        return lambda image: cv2.threshold(image, self.value, 255, kind)[1]
+
+
+class Convert(Stage, frozen=True):
+    """`value * scale + offset` as another type; to uint8 it is rounded and clamped."""
+
+    op = "convert"
+    equals = "Mat::convertTo"
+    example = {"dtype": "float32", "scale": 0.5}  # noqa: RUF012
+
+    dtype: Annotated[Literal["uint8", "float32"] | None, Meta(description="uint8 or float32")] = None
+    scale: Annotated[Real, Meta(description="a number")] = 1.0
+    offset: Annotated[Real, Meta(description="a number")] = 0.0
+
+    def output(self, *formats: Format) -> Format:
+        return formats[0].blended().but(dtype=self.dtype or formats[0].dtype)
+
+    def opencv(self, *formats: Format) -> Twin:
+        # Python has no binding for convertTo, whose arithmetic is one fused multiply-add in float32.
+        def convert(image: np.ndarray) -> np.ndarray:
+            exact = image.astype(np.float64) * np.float32(self.scale) + np.float32(self.offset)
+            scaled = exact.astype(np.float32)
+            if self.output(*formats).dtype == "float32":
+                return scaled
+            return np.rint(np.nan_to_num(scaled).clip(0, 255)).astype(np.uint8)
+
+        if formats[0].dtype == "float32":
+            return convert
+        table = convert(np.arange(256))
+        return lambda image: cv2.LUT(image, table)

@@ -1,0 +1,120 @@
+"""Linear filters."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import cv2
+import numpy as np
+from msgspec import Meta
+
+from stages.border import BORDER_CODES
+from stages.errors import ConfigError
+from stages.format import Format
+from stages.schema import MAX_SIZE, Anchor, Border, Real, Size, matrix_size, pair, place_anchor
+from stages.stage import Stage, Twin
+
+MAX_CONVOLVE_SIZE = 63
+
+OddSide = Annotated[int, Meta(ge=0, le=MAX_SIZE)]
+Sigma = Annotated[float, Meta(ge=0, le=1e4)]
+
+
+class Filter(Stage, frozen=True):
+    def output(self, *formats: Format) -> Format:
+        return formats[0].blended()
+
+
+class Convolve(Filter, frozen=True):
+    """The sum of each neighbour times its weight, plus `delta`. The kernel is not flipped."""
+
+    op = "convolve"
+    equals = "cv2.filter2D"
+    example = {"kernel": [[0, -1, 0], [-1, 5, -1], [0, -1, 0]]}  # noqa: RUF012
+
+    kernel: Annotated[
+        tuple[tuple[Real, ...], ...],
+        Meta(description=f"rows of weights, up to {MAX_CONVOLVE_SIZE}×{MAX_CONVOLVE_SIZE}"),
+    ]
+    anchor: Anchor = (-1, -1)
+    delta: Annotated[Real, Meta(description="a number")] = 0.0
+    border: Border = "reflect101"
+
+    def __post_init__(self) -> None:
+        self._anchor()
+
+    def opencv(self, *formats: Format) -> Twin:
+        weights, anchor, border = np.array(self.kernel, np.float32), self._anchor(), BORDER_CODES[self.border]
+        return lambda image: cv2.filter2D(
+            image, -1, weights, anchor=anchor, delta=self.delta, borderType=border
+        )
+
+    def _anchor(self) -> tuple[int, int]:
+        return place_anchor(self.anchor, matrix_size(self.kernel, MAX_CONVOLVE_SIZE))
+
+
+class Gaussian(Filter, frozen=True):
+    """Gaussian blur. Give `size`, `sigma` or both: either follows from the other."""
+
+    op = "gaussian"
+    equals = "cv2.GaussianBlur"
+    example = {"size": 5}  # noqa: RUF012
+
+    size: Annotated[
+        OddSide | tuple[OddSide, OddSide],
+        Meta(description=f"an odd number up to {MAX_SIZE}, or [width, height]; 0 follows from sigma"),
+    ] = 0
+    sigma: Annotated[
+        Sigma | tuple[Sigma, Sigma], Meta(description="a number from 0, or [x, y]; 0 follows from size")
+    ] = 0.0
+    border: Border = "reflect101"
+
+    def __post_init__(self) -> None:
+        self._axes(Format())
+
+    def output(self, *formats: Format) -> Format:
+        self._axes(formats[0])
+        return super().output(*formats)
+
+    def opencv(self, *formats: Format) -> Twin:
+        (width, sigma_x), (height, sigma_y) = self._axes(formats[0])
+        border = BORDER_CODES[self.border]
+        return lambda image: cv2.GaussianBlur(
+            image, (width, height), sigma_x, sigmaY=sigma_y, borderType=border
+        )
+
+    def _axes(self, given: Format) -> list[tuple[int, float]]:
+        """Size and sigma along x, then y."""
+        sigma_x, sigma_y = pair(self.sigma)
+        axes = []
+        for size, sigma in zip(pair(self.size), (sigma_x, sigma_y or sigma_x), strict=True):
+            if not size and not sigma:
+                raise ConfigError("give size, sigma or both, such as size = 5")
+            size = size or round(sigma * (6 if given.dtype == "uint8" else 8) + 1) | 1
+            if size % 2 == 0:
+                raise ConfigError(f"size must be odd; use {size - 1} or {size + 1}")
+            if size > MAX_SIZE:
+                raise ConfigError(
+                    f"sigma {sigma:g} needs size {size}, past the limit of {MAX_SIZE}; lower it"
+                )
+            axes.append((size, sigma))
+        return axes
+
+
+class Box(Filter, frozen=True):
+    """The mean of a rectangle."""
+
+    op = "box"
+    equals = "cv2.blur"
+    example = {"size": 5}  # noqa: RUF012
+
+    size: Size
+    anchor: Anchor = (-1, -1)
+    border: Border = "reflect101"
+
+    def __post_init__(self) -> None:
+        place_anchor(self.anchor, pair(self.size))
+
+    def opencv(self, *formats: Format) -> Twin:
+        size, border = pair(self.size), BORDER_CODES[self.border]
+        return lambda image: cv2.blur(image, size, anchor=self.anchor, borderType=border)

@@ -1,0 +1,24 @@
+"""Camera layouts, and their conversion to BGR before the first stage."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from stages.format import RAW_CHANNELS, Format
+
+_CODES = {
+    "yuyv": cv2.COLOR_YUV2BGR_YUYV,
+    "uyvy": cv2.COLOR_YUV2BGR_UYVY,
+    "nv12": cv2.COLOR_YUV2BGR_NV12,
+    "bgrx": cv2.COLOR_BGRA2BGR,
+}
+
+
+def decoded(captured: Format) -> Format:
+    """The format that stages see as `source`."""
+    return captured.but(channels=3, space="bgr") if captured.space in RAW_CHANNELS else captured
+
+
+def decode_on_cpu(frame: np.ndarray, captured: Format) -> np.ndarray:
+    return cv2.cvtColor(frame, _CODES[captured.space]) if captured.space in _CODES else frame

@@ -1,0 +1,96 @@
+"""Typed tables: turning what a user wrote into a spec, or into a message that names the mend."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+import msgspec
+from msgspec import Meta
+
+from stages.errors import ConfigError
+
+MAX_SIZE = 255
+
+Border = Literal["reflect101", "reflect", "replicate", "constant"]
+Side = Annotated[int, Meta(ge=1, le=MAX_SIZE)]
+Real = Annotated[float, Meta(ge=-1e30, le=1e30)]
+Size = Annotated[
+    Side | tuple[Side, Side], Meta(description=f"a whole number from 1 to {MAX_SIZE}, or [width, height]")
+]
+Offset = Annotated[int, Meta(ge=-1, lt=MAX_SIZE)]
+Anchor = Annotated[tuple[Offset, Offset], Meta(description="[x, y] inside the kernel; -1 is its centre")]
+
+T = TypeVar("T")
+
+
+def pair(value: T | tuple[T, T]) -> tuple[T, T]:
+    return value if isinstance(value, tuple) else (value, value)
+
+
+def place_anchor(anchor: tuple[int, int], size: tuple[int, int]) -> tuple[int, int]:
+    x, y = (side // 2 if at < 0 else at for at, side in zip(anchor, size, strict=True))
+    if x >= size[0] or y >= size[1]:
+        raise ConfigError(
+            f"anchor {list(anchor)} is outside the {size[0]}×{size[1]} kernel; "
+            f"use [0, 0] to [{size[0] - 1}, {size[1] - 1}]"
+        )
+    return x, y
+
+
+def matrix_size(rows: tuple[tuple[Any, ...], ...], limit: int) -> tuple[int, int]:
+    """Width and height of a kernel given as rows."""
+    if not rows or not rows[0] or any(len(row) != len(rows[0]) for row in rows):
+        raise ConfigError("kernel needs rows of one length, such as [[0, 1, 0], [1, 1, 1], [0, 1, 0]]")
+    if max(len(rows), len(rows[0])) > limit:
+        raise ConfigError(f"kernel is {len(rows[0])}×{len(rows)}; the limit is {limit}×{limit}")
+    return len(rows[0]), len(rows)
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """The mend for a name that is not among `choices`."""
+    names = list(choices)
+    close = difflib.get_close_matches(str(word).lower(), names, 1)
+    guess = f"did you mean {close[0]!r}? " if close else ""
+    return f"{guess}The choices are: {', '.join(names)}"
+
+
+def describe(annotation: Any) -> str:
+    """What a field accepts, in words."""
+    if get_origin(annotation) is Literal:
+        return "one of " + ", ".join(map(str, get_args(annotation)))
+    for part in get_args(annotation):
+        if text := (part.description if isinstance(part, Meta) else describe(part)):
+            return text
+    return "true or false" if annotation is bool else ""
+
+
+def read_table(table: Mapping[str, Any], kind: type[T], folder: Path = Path()) -> T:
+    """Validate `table` as the msgspec Struct `kind`. Its Path fields start at `folder`."""
+    fields = {field.encode_name: field.type for field in msgspec.structs.fields(kind)}  # type: ignore[arg-type]
+    for key in table:
+        if key not in fields:
+            raise ConfigError(f"unknown key {key!r}; {suggest(key, fields)}")
+    try:
+        plain = msgspec.to_builtins(dict(table), enc_hook=_to_plain)
+        return msgspec.convert(plain, kind, dec_hook=lambda _, text: folder / Path(text).expanduser())
+    except msgspec.ValidationError as error:
+        found = re.search(r"`\$\.(\w+)|required field `(\w+)", str(error))
+        if not found:
+            raise ConfigError(str(error)) from None
+        key = found[1] or found[2]
+        problem = re.sub(r" - at `.*", "", str(error)) if found[1] else "it is missing"
+        mend = describe(fields[key])
+        raise ConfigError(f"{key}: {problem}" + (f"; give {mend}" if mend else "")) from None
+
+
+def _to_plain(value: Any) -> Any:
+    """Python callers pass NumPy values and paths, and anything else is reported by its type."""
+    if isinstance(value, Path):
+        return str(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise ConfigError(f"a {type(value).__name__} is not a config value; use numbers, strings and lists")

@@ -1,0 +1,53 @@
+"""What every operation says of itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import msgspec
+import numpy as np
+
+from stages.errors import ConfigError
+from stages.format import Format
+from stages.steps import Image, Step
+
+Twin = Callable[..., np.ndarray]
+
+
+class Stage(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A frozen spec whose fields are the stage's config keys."""
+
+    op: ClassVar[str]
+    equals: ClassVar[str]  # the OpenCV call, for the reference page
+    example: ClassVar[dict[str, object]] = {}  # the keys of a typical use, for docs and tests
+    fixed: ClassVar[tuple[str, ...]] = ()  # keys that name files or code: never changed live
+    stateful: ClassVar[bool] = False  # remembers earlier frames
+
+    name: str = ""
+    input: str = ""
+
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the stages it reads."""
+        return (self.input,)
+
+    def output(self, *formats: Format) -> Format:
+        """The format it gives, or a ConfigError if it cannot take these."""
+        return formats[0]
+
+    def opencv(self, *formats: Format) -> Twin:
+        """A function from input arrays to the result, computed by OpenCV."""
+        raise NotImplementedError
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        """The GPU steps that compute `out`."""
+        raise NotImplementedError
+
+
+def require(holds: bool, needs: str, given: Format, mend: str) -> None:
+    if not holds:
+        raise ConfigError(f"needs {needs}, but its input is {given}; {mend}")
+
+
+def require_uint8(given: Format) -> None:
+    require(given.dtype == "uint8", "8-bit pixels", given, 'put op = "convert", dtype = "uint8" before it')

@@ -1,0 +1,79 @@
+"""GPU steps as data, so that the planner can fuse them without knowing any stage."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from cuda_kernels.launch import Buffer, Launch, Surface, round_up
+from stages.format import Format
+
+# Rows are padded to this many pixels, so every row starts on a 16-byte vector and a word of bits.
+ROW_PIXELS = 32
+
+
+@dataclass(frozen=True)
+class Image:
+    """A named frame on the device."""
+
+    name: str
+    format: Format
+    packed: bool = False
+
+    def part(self, label: str, format: Format | None = None) -> Image:
+        """An intermediate result of the same stage."""
+        return Image(f"{self.name}/{label}", format or self.format)
+
+    @property
+    def surface(self) -> Surface:
+        format = self.format
+        if format.space == "blobs":
+            return Surface(Buffer(self.name, format.nbytes), format.width, 1, 1, False, format.nbytes)
+        pixels = round_up(format.width, ROW_PIXELS)
+        pitch = pixels // 8 if self.packed else pixels * format.channels * format.element.itemsize
+        buffer = Buffer(self.name, pitch * format.shape[0])
+        floats = format.dtype == "float32"
+        return Surface(buffer, format.width, format.height, format.channels, floats, pitch, self.packed)
+
+
+@dataclass(frozen=True)
+class Step:
+    """Work that reads some images and writes one."""
+
+    reads: tuple[Image, ...]
+    writes: Image
+
+    @property
+    def takes_bits(self) -> bool:
+        """Whether it can read and write masks as bits."""
+        return False
+
+    def merge(self, following: Step) -> Step | None:
+        """One step that does this and then `following`, whose first read is this one's result."""
+        return None
+
+    def launches(self) -> list[Launch]:
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def with_bits(self, names: set[str]) -> Step:
+        def pack(image: Image) -> Image:
+            return replace(image, packed=image.name in names)
+
+        return replace(self, reads=tuple(map(pack, self.reads)), writes=pack(self.writes))
+
+
+@dataclass(frozen=True)
+class KernelStep(Step):
+    """A step that fuses with nothing. `build` takes the surfaces read, then the one written."""
+
+    label: str
+    build: Callable[..., list[Launch]]
+
+    def launches(self) -> list[Launch]:
+        return self.build(*(image.surface for image in (*self.reads, self.writes)))
+
+    def describe(self) -> str:
+        return self.label
