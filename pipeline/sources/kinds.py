@@ -1,0 +1,36 @@
+"""Which source reads a URI."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+
+from pipeline.sources import layout
+from pipeline.sources.base import Probe, Source
+from pipeline.sources.config import Kind, SourceConfig
+from pipeline.sources.demo import Demo
+from pipeline.sources.images import SUFFIXES, Images
+from pipeline.sources.video import Video
+
+_KINDS: dict[Kind, type[Source]] = {"demo": Demo}
+
+
+def source_for(config: SourceConfig) -> Source:
+    kind = _file_kind(Path(config.uri)) if config.kind == "file" else _KINDS[config.kind]
+    return kind(config)
+
+
+def probe(config: SourceConfig) -> Probe:
+    """Check a source without opening a device. A missing file is a ConfigError; a missing camera is not."""
+    found = source_for(config).probe()
+    return replace(found, format=found.format and layout.wanted(found.format, config.format))
+
+
+def _file_kind(path: Path) -> type[Source]:
+    # Recordings are recognised here, ahead of other videos.
+    if not os.path.isfile(path) or path.suffix.lower() in SUFFIXES:
+        return Images
+    return Images if path.suffix.lower() != ".gif" and cv2.haveImageReader(path) else Video

@@ -1,0 +1,43 @@
+"""Giving a BGR picture the layout that `format` asks for."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from pipeline.sources.config import PixelFormat
+from stages.format import Format
+
+_FROM_BGR = {
+    "gray": cv2.COLOR_BGR2GRAY,
+    "bgr": cv2.COLOR_BGR2BGRA,
+    "bgrx": cv2.COLOR_BGR2BGRA,
+    "yuyv": cv2.COLOR_BGR2YUV_YUYV,
+    "uyvy": cv2.COLOR_BGR2YUV_UYVY,
+}
+
+
+def format_named(name: PixelFormat | None, width: int = 0, height: int = 0) -> Format:
+    if name is None or name == "bgr" or name == "mjpg":
+        return Format(width, height)
+    if name == "bgra":
+        return Format(width, height, channels=4)
+    if name == "gray":
+        return Format(width, height, channels=1, space="gray")
+    return Format.raw(name, width, height)
+
+
+def wanted(given: Format, name: PixelFormat | None) -> Format:
+    """The format in which a picture is handed on. Only plain BGR is ever converted."""
+    if name is None or (given.space, given.channels, given.dtype) != ("bgr", 3, "uint8"):
+        return given
+    return format_named(name, given.width, given.height)
+
+
+def convert(bgr: np.ndarray, slot: np.ndarray, format: Format) -> None:
+    if format.space != "nv12":
+        cv2.cvtColor(bgr, _FROM_BGR[format.space], dst=slot)
+        return
+    planar = cv2.cvtColor(bgr, cv2.COLOR_BGR2YUV_I420)
+    slot[: format.height] = planar[: format.height]
+    slot[format.height :].reshape(-1, 2)[:] = planar[format.height :].reshape(2, -1).T
