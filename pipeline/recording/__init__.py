@@ -1,0 +1,1 @@
+"""Lossless recordings of one output, in MCAP."""

@@ -1,0 +1,80 @@
+"""What a recording holds. Each frame is one MCAP chunk of two messages: its header, then its content."""
+
+from __future__ import annotations
+
+import struct
+
+import msgspec
+import numpy as np
+
+from stages.format import Format, Space
+
+VERSION = 1
+METADATA = "vidmill"  # the name of the record that holds the version
+HEADER_TOPIC, IMAGE_TOPIC, BLOBS_TOPIC = "/header", "/image", "/blobs"
+
+# Pixels are stored as ROS 2 images, which MCAP viewers display with no plug-in.
+IMAGE_TYPE = "sensor_msgs/msg/Image"
+IMAGE_SCHEMA = ("\n" + "=" * 80 + "\n").join(
+    [
+        "std_msgs/Header header\nuint32 height\nuint32 width\nstring encoding\n"
+        "uint8 is_bigendian\nuint32 step\nuint8[] data",
+        "MSG: std_msgs/Header\nbuiltin_interfaces/Time stamp\nstring frame_id",
+        "MSG: builtin_interfaces/Time\nint32 sec\nuint32 nanosec",
+    ]
+)
+_CDR_LITTLE_ENDIAN = b"\0\1\0\0"
+
+
+class RecordingError(Exception):
+    """A recording that cannot be written or read. The message names the file and the cause."""
+
+
+class Header(msgspec.Struct, frozen=True):
+    run_id: str
+    seq: int
+    captured_ns: int
+    monotonic_ns: int
+    shape: tuple[int, ...]
+    dtype: str
+    space: Space
+    gap: bool = False  # frames are missing just before this one
+    missed: int = 0  # how many; unknown, so 0, where the daemon restarted
+
+    @property
+    def format(self) -> Format:
+        return Format.of(self.shape, self.dtype, self.space)
+
+
+def pack_image(header: Header, camera: str, image: np.ndarray) -> bytes:
+    """The image as a ROS 2 message in CDR. The pixels are its last bytes."""
+    format = header.format
+    head = struct.pack("<iI", *divmod(header.captured_ns, 10**9)) + _string(camera)
+    head = _aligned(head) + struct.pack("<II", format.height, format.width) + _string(_encoding(format))
+    head = _aligned(head + b"\0") + struct.pack("<II", format.nbytes // format.height, format.nbytes)
+    return b"".join((_CDR_LITTLE_ENDIAN, head, np.ascontiguousarray(image).data))
+
+
+def unpack_image(header: Header, message: bytes) -> np.ndarray:
+    pixels = memoryview(message)[-header.format.nbytes :]
+    return np.frombuffer(pixels, header.dtype).reshape(header.format.shape)
+
+
+def pack_blobs(table: np.ndarray) -> bytes:
+    fields = table.dtype.names or ()
+    return msgspec.json.encode({"blobs": [dict(zip(fields, row, strict=True)) for row in table.tolist()]})
+
+
+def _encoding(format: Format) -> str:
+    if format.dtype == "float32":
+        return f"32FC{format.channels}"
+    return "8UC3" if format.space == "hsv" else {1: "mono8", 3: "bgr8", 4: "bgra8"}[format.channels]
+
+
+def _string(text: str) -> bytes:
+    data = text.encode() + b"\0"
+    return struct.pack("<I", len(data)) + data
+
+
+def _aligned(data: bytes) -> bytes:
+    return data + bytes(-len(data) % 4)

@@ -1,0 +1,68 @@
+"""Reading a recording from its start, which needs no index and so works on a file cut short."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from mcap.exceptions import McapError
+from mcap.records import Channel, McapRecord, Message, Metadata
+from mcap.stream_reader import StreamReader
+
+from pipeline.recording import layout
+from pipeline.recording.layout import Header, RecordingError
+from stages.format import MAX_FRAME_BYTES
+
+_DAMAGE = (McapError, struct.error, ValueError, KeyError, RuntimeError, OverflowError, MemoryError)
+
+
+class CutShort(RecordingError):
+    """The file ends, or is damaged, after the frames already given."""
+
+
+def read_frames(path: Path) -> Generator[tuple[Header, np.ndarray]]:
+    """Every whole frame, as a read-only array. Raises CutShort after the last if the file is not whole."""
+    with path.open("rb") as file:
+        records = StreamReader(file, validate_crcs=True, record_size_limit=2 * MAX_FRAME_BYTES).records
+        _check_version(path, records)
+        count = 0
+        try:
+            for frame in _frames(path, records):
+                yield frame
+                count += 1
+        except _DAMAGE:
+            raise CutShort(f"{path} is cut short or damaged after {count} whole frames") from None
+
+
+def _check_version(path: Path, records: Iterator[McapRecord]) -> None:
+    try:
+        next(records)  # MCAP's own header
+        about = next(records)
+    except _DAMAGE:
+        about = None
+    if not isinstance(about, Metadata) or about.name != layout.METADATA:
+        raise RecordingError(f"{path} is not a file that `vidmill record` wrote")
+    if (version := about.metadata.get("version")) != str(layout.VERSION):
+        raise RecordingError(
+            f"{path} is a version {version} recording, and this vidmill reads version {layout.VERSION}; "
+            "upgrade vidmill"
+        )
+
+
+def _frames(path: Path, records: Iterable[McapRecord]) -> Iterator[tuple[Header, np.ndarray]]:
+    topics = {}
+    header = None
+    for record in records:
+        if isinstance(record, Channel):
+            topics[record.id] = record.topic
+        elif isinstance(record, Message):
+            topic = topics[record.channel_id]
+            if topic == layout.HEADER_TOPIC:
+                header = msgspec.json.decode(record.data, type=Header)
+            elif topic == layout.BLOBS_TOPIC:
+                raise RecordingError(f"{path} holds tables of blobs, not pictures; record `source` to replay")
+            elif topic == layout.IMAGE_TOPIC and header:
+                yield header, layout.unpack_image(header, record.data)

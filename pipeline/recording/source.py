@@ -1,0 +1,52 @@
+"""A recording as a source."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from pipeline.recording.layout import Header, RecordingError
+from pipeline.recording.reader import CutShort, read_frames
+from pipeline.sources.base import DEFAULT_FPS, Feed, Picture, Pictures, Probe, Source
+from stages.errors import ConfigError
+
+
+class Recording(Source):
+    """Replays at the pace of capture, and waits for a slow chain so that every frame is seen."""
+
+    lossless = True
+
+    def probe(self) -> Probe:
+        with self._errors(), closing(read_frames(Path(self.config.uri))) as frames:
+            for header, _ in frames:
+                return Probe(header.format)
+        raise ConfigError(f"{self.config.uri} holds no frame")
+
+    def pictures(self, feed: Feed) -> Pictures:
+        last = None
+        with self._errors(), closing(read_frames(Path(self.config.uri))) as frames:
+            try:
+                for header, image in frames:
+                    if header.gap:
+                        feed.warn("source_gap", reason="the recording has gaps")
+                    yield Picture(image, header.format, _period_s(last, header))
+                    last = header
+            except CutShort as error:
+                feed.warn("source_truncated", reason=str(error))
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except RecordingError as error:
+            raise ConfigError(str(error)) from None
+        except OSError as error:
+            raise ConfigError(f"cannot read {self.config.uri}: {error.strerror}") from None
+
+
+def _period_s(last: Header | None, header: Header) -> float:
+    """The time between two frames. A gap, which may be hours long, is not waited out."""
+    if last is None or header.gap:
+        return 1 / DEFAULT_FPS
+    return (header.monotonic_ns - last.monotonic_ns) / 1e9
