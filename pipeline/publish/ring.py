@@ -1,0 +1,91 @@
+"""The daemon's side of a shared-memory ring. vidmill/ring.py has the layout."""
+
+from __future__ import annotations
+
+import fcntl
+import mmap
+import os
+import tempfile
+from collections import deque
+from contextlib import ExitStack
+
+import numpy as np
+
+from pipeline.executors.base import Backend
+from stages.errors import ConfigError
+from stages.format import Format
+from vidmill import ring as layout
+
+SHARED_MEMORY = "/dev/shm"
+MIN_SLOTS = 8  # three on the GPU, three borrowed, the newest, and one to spare for readers that copy
+_RING_BYTES = 8 << 20  # small frames get more slots, as they tend to come faster
+
+
+class RingWriter:
+    """Slots for one output. The file has no name, so nothing is left when its last user goes."""
+
+    def __init__(self, name: str, format: Format, backend: Backend) -> None:
+        self.format = format
+        self.busy = 0  # slots reserved
+        stride = layout.PIXELS_AT + -(-format.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        slots = min(max(_RING_BYTES // stride, MIN_SLOTS), layout.MAX_SLOTS)
+        size = layout.SLOTS_AT + slots * stride
+        try:
+            with tempfile.TemporaryFile(dir=SHARED_MEMORY, buffering=0) as file:
+                # Unreserved pages would be a SIGBUS in mid-frame once the memory ran out.
+                os.posix_fallocate(file.fileno(), 0, size)
+                file.write(layout.PREAMBLE.pack(layout.MAGIC, slots, stride))
+                self._ring = ring = layout.Ring(os.dup(file.fileno()), writable=True)
+        except OSError as error:
+            raise ConfigError(
+                f"{name!r} ({format}) needs {size / 1e6:.0f} MB of shared memory in {SHARED_MEMORY}: "
+                f"{error.strerror}; free or enlarge it (in Docker, with --shm-size)"
+            ) from None
+        ring.lock(layout.OWNER, fcntl.F_WRLCK)
+        self.reader = layout.Ring(self.open())  # for the daemon's own threads
+        self._starts = [layout.SLOTS_AT + slot * stride for slot in range(slots)]
+        self.arrays = [
+            np.ndarray(format.shape, format.element, ring.memory, start + layout.PIXELS_AT)
+            for start in self._starts
+        ]
+        self._idle = deque(range(slots))  # oldest frame first
+        self._pinned = ExitStack()
+        self._pinned.enter_context(backend.pin(np.frombuffer(ring.memory, np.uint8)))
+
+    def open(self) -> int:
+        """A descriptor for a reader. Locks belong to an opening of the file, so each needs its own."""
+        return os.open(f"/proc/self/fd/{self._ring.fd}", os.O_RDWR)
+
+    def reserve(self) -> int | None:
+        """The oldest slot that nobody holds, other than the newest frame's."""
+        for at in range(len(self._idle) - 1):
+            slot = self._idle[at]
+            if self._ring.lock(slot, fcntl.F_WRLCK):
+                del self._idle[at]
+                self._ring.stamps[slot] = 0
+                self.busy += 1
+                return slot
+        return None
+
+    def commit(self, slot: int, seq: int, header: bytes, pixel_bytes: int) -> None:
+        at = self._starts[slot]
+        layout.LENGTHS.pack_into(self._ring.memory, at, len(header), pixel_bytes)
+        at += layout.LENGTHS.size
+        self._ring.memory[at : at + len(header)] = header
+        self._ring.stamps[slot] = seq + 1
+        self._ring.lock(slot, fcntl.F_UNLCK)
+        self._idle.append(slot)
+        self.busy -= 1
+
+    def abandon(self, slot: int) -> None:
+        self._ring.lock(slot, fcntl.F_UNLCK)
+        self._idle.appendleft(slot)
+        self.busy -= 1
+
+    def retire(self) -> None:
+        """Tell readers to look for another ring."""
+        self._ring.lock(layout.OWNER, fcntl.F_UNLCK)
+
+    def close(self) -> None:
+        self.retire()
+        self._pinned.close()

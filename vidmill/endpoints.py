@@ -1,0 +1,50 @@
+"""Where a camera's sockets are. The daemon and its clients both find them here."""
+
+from __future__ import annotations
+
+import os
+import stat
+from pathlib import Path
+
+SERVICE_FOLDER = Path("/run/vidmill")
+MAX_PATH_BYTES = 107  # what a Unix socket's address holds
+
+
+def user_folder() -> Path:
+    """The folder for this user's daemons, which may not exist yet."""
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
+    return Path(runtime, "vidmill") if runtime else Path(f"/tmp/vidmill-{os.getuid()}")
+
+
+def is_private(folder: Path) -> bool:
+    """Whether only this user can put a socket in `folder`. Anyone could have made one under /tmp."""
+    status = folder.lstat()
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o022
+
+
+def socket_path(camera: str, suffix: str = ".sock") -> Path:
+    """Where a daemon in this process puts a camera's socket: systemd's runtime folder, or the user's."""
+    under_systemd = os.environ.get("RUNTIME_DIRECTORY", "").split(":")[0]
+    return Path(under_systemd or user_folder(), camera + suffix)
+
+
+def search_paths(camera: str, suffix: str = ".sock") -> list[Path]:
+    """Where a client looks for a camera's socket, in order."""
+    folders = [socket_path(camera).parent, user_folder(), SERVICE_FOLDER]
+    if os.path.lexists(user_folder()) and not is_private(user_folder()):
+        folders = [folder for folder in folders if folder != user_folder()]
+    return [folder / (camera + suffix) for folder in dict.fromkeys(folders)]
+
+
+def resolve(target: str) -> list[str]:
+    """The ZeroMQ endpoints that `target`, an endpoint or a camera's name, may be found at."""
+    if target.startswith(("ipc://", "tcp://")):
+        return [target]
+    if not target or "/" in target or ":" in target:
+        raise ValueError(f"{target!r} is not a camera's name, ipc:///PATH or tcp://HOST:PORT")
+    return [f"ipc://{path}" for path in search_paths(target)]
+
+
+def ring_path(socket: str | Path) -> Path:
+    """The socket beside `socket` that hands out its shared memory."""
+    return Path(str(socket).removesuffix(".sock") + ".ring")

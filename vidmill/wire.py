@@ -1,0 +1,148 @@
+"""The wire format: topics, headers and pixels. Nothing that arrives is trusted."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vidmill.frame import Frame
+
+VERSION = 1
+MAX_FRAME_BYTES = 1 << 30
+MAX_HEADER_BYTES = 1 << 16
+ENCODINGS = ("raw", "jpeg", "png")
+ASK = b"next"  # after a `newest` request's topic, asks for one frame
+
+BLOB_DTYPE: Any = {
+    "names": ["x", "y", "width", "height", "area", "cx", "cy"],
+    "formats": ["<i4", "<i4", "<i4", "<i4", "<i4", "<f8", "<f8"],
+    "offsets": [0, 4, 8, 12, 16, 24, 32],
+    "itemsize": 40,
+}
+_BLOB = np.dtype(BLOB_DTYPE)
+_PIXELS = {"uint8": np.dtype("uint8"), "float32": np.dtype("<f4")}
+_REQUIRED = {
+    "camera": str,
+    "run_id": str,
+    "seq": int,
+    "captured_ns": int,
+    "monotonic_ns": int,
+    "shape": list,
+    "encoding": str,
+    "stage_ms": dict,
+}
+_TOPIC = re.compile(rb"\?([^/]*)/(ring|newest|every)/(raw|jpeg|png)/(100|[1-9]?[0-9])/([0-9a-z]{0,32})/")
+
+
+class WireError(ValueError):
+    """A message that is not in vidmill's format. The subscriber can carry on with the next."""
+
+
+class Request(NamedTuple):
+    """What a client wants. It travels as a subscription, and the answers come under the same topic."""
+
+    output: str  # empty for the daemon's first output
+    mode: str  # ring, newest or every
+    encoding: str = "raw"
+    quality: int = 0
+    client: str = ""  # tells `newest` clients apart
+
+    @property
+    def topic(self) -> bytes:
+        return ("?" + "".join(f"{part}/" for part in self)).encode()
+
+    @classmethod
+    def read(cls, topic: bytes) -> Request | None:
+        if not (match := _TOPIC.fullmatch(topic)):
+            return None
+        output, mode, encoding, quality, client = (part.decode(errors="replace") for part in match.groups())
+        return cls(output, mode, encoding, int(quality), client)
+
+
+def read_json(data: bytes | memoryview) -> dict[str, Any]:
+    """A header or a status."""
+    if len(data) > MAX_HEADER_BYTES:
+        raise WireError(f"a header of {len(data)} bytes is past the limit of {MAX_HEADER_BYTES}")
+    try:
+        header = json.loads(str(data, "utf-8"))
+    except (ValueError, RecursionError) as error:
+        raise WireError(f"the header is not JSON: {error}") from None
+    if not isinstance(header, dict):
+        raise WireError("the header is not a JSON object")
+    if header.get("v") != VERSION:
+        raise WireError(f"the header has version {header.get('v')!r:.20}; this client reads {VERSION}")
+    return header
+
+
+def read_frame(output: str, header_json: bytes | memoryview, payload: memoryview) -> Frame:
+    """A frame whose image, if raw, is a view of `payload`."""
+    header = read_json(header_json)
+    for key, kind in _REQUIRED.items():
+        if type(header.get(key)) is not kind:
+            raise WireError(f"the header's {key!r} is missing or is not of type {kind.__name__}")
+    shape, dtype = _layout(header)
+    if header["encoding"] != "raw":
+        image = _decode(header["encoding"], payload, shape, dtype)
+    elif len(payload) == math.prod(shape) * dtype.itemsize:
+        image = np.ndarray(shape, dtype, payload)
+    else:
+        raise WireError(f"{len(payload)} bytes came for a {dtype} frame of shape {shape}")
+    return Frame(
+        image,
+        output,
+        header["camera"],
+        header["run_id"],
+        header["seq"],
+        header["captured_ns"],
+        header["monotonic_ns"],
+        header["stage_ms"],
+        header.get("space") or ("blobs" if dtype.names else "gray" if len(shape) == 2 else "bgr"),
+        header.get("found"),
+    )
+
+
+def _layout(header: dict[str, Any]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    shape, name = tuple(header["shape"]), header.get("dtype")
+    if name == BLOB_DTYPE:
+        dtype, fits = _BLOB, len(shape) == 1
+    elif isinstance(name, str) and name in _PIXELS:
+        dtype, fits = _PIXELS[name], len(shape) in (2, 3) and 0 not in shape
+    else:
+        raise WireError(f"the header's dtype {name!r:.40} is not uint8, float32 or the blob table's")
+    if not fits or not all(type(side) is int and side >= 0 for side in shape):
+        raise WireError(f"the header's shape {header['shape']!r:.40} is not a frame's")
+    if math.prod(shape) * dtype.itemsize > MAX_FRAME_BYTES:
+        raise WireError(f"a frame of shape {shape!r:.40} is past the limit of 1 GiB")
+    return shape, dtype
+
+
+def _decode(encoding: str, file: memoryview, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+    if encoding not in ENCODINGS:
+        raise WireError(f"the header's encoding {encoding!r:.40} is not one of {', '.join(ENCODINGS)}")
+    import cv2
+
+    image = None
+    # A small file can claim a huge picture, so its size is checked before a decoder allocates for it.
+    if _picture_size(file) == shape[:2]:
+        image = cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_UNCHANGED)
+    if image is None or (image.shape, image.dtype) != (shape, dtype):
+        raise WireError(f"the payload is not a {encoding} picture of shape {shape}")
+    return image
+
+
+def _picture_size(file: memoryview) -> tuple[int, ...] | None:
+    """Height and width, from a PNG's first chunk or a JPEG's start-of-frame segment."""
+    if file[:4] == b"\x89PNG" and len(file) >= 24:
+        return struct.unpack_from(">II", file, 16)[::-1]
+    at = 2
+    while file[:2] == b"\xff\xd8" and at + 9 <= len(file):
+        marker, length, _, height, width = struct.unpack_from(">HHBHH", file, at)
+        if 0xFFC0 <= marker <= 0xFFC2:
+            return height, width
+        at += 2 + length
+    return None
