@@ -13,7 +13,7 @@ from pipeline.sources.config import SourceConfig
 from stages.format import Format
 
 DEFAULT_FPS = 30.0
-OPEN_TIMEOUT_S = 10.0  # cameras and streams take longer over their first frame than over the rest
+OPEN_TIMEOUT_S = 5.0  # cameras and streams take longer over their first frame than over the rest
 
 
 Warn = Callable[..., Any]

@@ -12,10 +12,13 @@ from pipeline.sources import layout
 from pipeline.sources.base import Probe, Source
 from pipeline.sources.config import Kind, SourceConfig
 from pipeline.sources.demo import Demo
+from pipeline.sources.gst import Csi, Gst
 from pipeline.sources.images import SUFFIXES, Images
+from pipeline.sources.network import Network
+from pipeline.sources.usb import Usb
 from pipeline.sources.video import Video
 
-_KINDS: dict[Kind, type[Source]] = {"demo": Demo}
+_KINDS: dict[Kind, type[Source]] = {"demo": Demo, "usb": Usb, "csi": Csi, "gst": Gst, "network": Network}
 
 
 def source_for(config: SourceConfig) -> Source:
@@ -30,7 +33,13 @@ def probe(config: SourceConfig) -> Probe:
 
 
 def _file_kind(path: Path) -> type[Source]:
-    # Recordings are recognised here, ahead of other videos.
-    if not os.path.isfile(path) or path.suffix.lower() in SUFFIXES:
+    suffix = path.suffix.lower()
+    if os.path.exists(path) and path.is_fifo():
+        return Network
+    if not os.path.isfile(path) or suffix in SUFFIXES:
         return Images
-    return Images if path.suffix.lower() != ".gif" and cv2.haveImageReader(path) else Video
+    if suffix == ".mcap":
+        from pipeline.recording.source import Recording  # it builds on this package
+
+        return Recording
+    return Images if suffix != ".gif" and cv2.haveImageReader(str(path)) else Video

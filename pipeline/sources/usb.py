@@ -1,0 +1,140 @@
+"""A V4L2 camera, through OpenCV. Its own YUV layouts are handed on as they are."""
+
+from __future__ import annotations
+
+import os
+import time
+
+import cv2
+import numpy as np
+
+from pipeline.sources.base import OPEN_TIMEOUT_S, Feed, Picture, Pictures, Probe, Source, SourceDown
+from stages.errors import ConfigError
+from stages.format import Format, Space
+from stages.schema import suggest
+
+# OpenCV waits 10 s for a frame unless told otherwise, and nothing can interrupt it.
+_SELECT_S = 1
+os.environ.setdefault("OPENCV_VIDEOIO_V4L_SELECT_TIMEOUT", str(_SELECT_S))
+
+_FOURCCS = {"yuyv": "YUYV", "uyvy": "UYVY", "nv12": "NV12", "mjpg": "MJPG"}
+_RAW: dict[str, Space] = {"YUYV": "yuyv", "UYVY": "uyvy", "NV12": "nv12"}
+
+# A camera refuses a manual value while its automatic mode is on, so the modes come first.
+_MODES = {"auto_exposure": "exposure", "auto_wb": "wb_temperature", "autofocus": "focus"}
+CONTROLS = (
+    *_MODES,
+    *_MODES.values(),
+    *("gain", "brightness", "contrast", "saturation", "hue", "gamma", "sharpness", "backlight"),
+    *("zoom", "pan", "tilt"),
+)
+_EXPOSURE_MENU = {False: 1, True: 3}  # V4L2's manual and aperture priority
+
+
+class Usb(Source):
+    live = True
+    stop_wait_s = _SELECT_S + 0.1
+
+    def probe(self) -> Probe:
+        for name, value in self.config.controls.items():
+            if name not in CONTROLS:
+                raise ConfigError(f"unknown control {name!r}; {suggest(name, CONTROLS)}")
+            if not isinstance(value, int) or abs(value) >= 1 << 31:
+                raise ConfigError(f"control {name} is {value!r}; give a whole number, or true or false")
+        return Probe(Format(), fps=self.config.fps)  # the size is the camera's to decide
+
+    def pictures(self, feed: Feed) -> Pictures:
+        uri = self.config.uri
+        camera = cv2.VideoCapture(int(uri) if uri.isdigit() and len(uri) < 4 else uri, cv2.CAP_V4L2)
+        try:
+            if not camera.isOpened():
+                raise SourceDown(why_closed(f"/dev/video{uri}" if uri.isdigit() else uri))
+            yield from self._stream(camera, self._set_mode(camera), feed)
+        except cv2.error as error:
+            raise SourceDown(f"its frames cannot be read: {error.err}") from None
+        finally:
+            camera.release()
+
+    def _stream(self, camera: cv2.VideoCapture, space: Space | None, feed: Feed) -> Pictures:
+        format: Format | None = None
+        deadline_s = time.monotonic() + max(self.config.timeout_s, OPEN_TIMEOUT_S)
+        while not feed.stopping.is_set():
+            began_s = time.monotonic()
+            if began_s > deadline_s:
+                raise SourceDown("it gives no frames")
+            if not camera.grab():
+                if time.monotonic() - began_s < _SELECT_S / 2:
+                    raise SourceDown("it was unplugged, is in use, or lacks USB bandwidth")
+                continue
+            arrived_ns = time.monotonic_ns()
+            read, image = camera.retrieve(feed.claim(format) if format else None)
+            if not read or not (found := _format_of(image, space, camera)):
+                continue  # a frame damaged on the cable
+            if format is None:
+                self._report_mode(camera, found, feed)
+                self._set_controls(camera, feed)  # some cameras forget them when streaming starts
+            format = found
+            yield Picture(
+                image if image.shape == format.shape else image.reshape(format.shape),
+                format,
+                None,
+                arrived_ns,
+            )
+            deadline_s = time.monotonic() + self.config.timeout_s
+
+    def _set_mode(self, camera: cv2.VideoCapture) -> Space | None:
+        """The raw layout in which frames will come, or None for BGR. Drivers need this order."""
+        if fourcc := _FOURCCS.get(self.config.format or ""):
+            camera.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*fourcc))
+        if self.config.size:
+            camera.set(cv2.CAP_PROP_FRAME_WIDTH, self.config.size[0])
+            camera.set(cv2.CAP_PROP_FRAME_HEIGHT, self.config.size[1])
+        if self.config.fps:
+            camera.set(cv2.CAP_PROP_FPS, self.config.fps)
+        space = _RAW.get(_fourcc(camera)) if self.config.format in (None, *_FOURCCS) else None
+        return space if space and camera.set(cv2.CAP_PROP_CONVERT_RGB, 0) else None
+
+    def _report_mode(self, camera: cv2.VideoCapture, format: Format, feed: Feed) -> None:
+        config, fps = self.config, camera.get(cv2.CAP_PROP_FPS)
+        granted = {"size": (format.width, format.height), "format": _fourcc(camera).lower(), "fps": fps}
+        asked = {
+            "size": config.size,
+            "format": config.format if config.format in _FOURCCS else None,
+            "fps": None if config.fps and abs(config.fps - fps) < 0.01 * fps else config.fps,
+        }
+        if refused := {key: value for key, value in asked.items() if value not in (None, granted[key])}:
+            feed.warn("source_mode_not_granted", asked=refused, granted=granted)
+
+    def _set_controls(self, camera: cv2.VideoCapture, feed: Feed) -> None:
+        given = self.config.controls
+        wanted = {mode: False for mode, manual in _MODES.items() if manual in given} | given
+        for name in (name for name in CONTROLS if name in wanted):
+            value, key = wanted[name], getattr(cv2, f"CAP_PROP_{name.upper()}")
+            number = (
+                _EXPOSURE_MENU[value] if name == "auto_exposure" and isinstance(value, bool) else int(value)
+            )
+            known = camera.set(key, number)
+            granted = camera.get(key) if known else None
+            if granted != number and name in given:
+                feed.warn("source_control_not_granted", control=name, asked=value, granted=granted)
+
+
+def why_closed(device: str) -> str:
+    if not os.path.exists(device):
+        return f"{device} is not plugged in"
+    if not os.access(device, os.R_OK | os.W_OK):
+        return f"permission denied for {device}; add this user to the video group"
+    return f"{device} is in use, or is not a camera's capture node"
+
+
+def _fourcc(camera: cv2.VideoCapture) -> str:
+    return (int(camera.get(cv2.CAP_PROP_FOURCC)) & 0xFFFFFFFF).to_bytes(4, "little").decode("latin-1")
+
+
+def _format_of(image: np.ndarray, space: Space | None, camera: cv2.VideoCapture) -> Format | None:
+    if len(image) > 1:
+        return Format.of(image.shape, image.dtype, space)
+    # Some versions of OpenCV give a raw frame as one row of bytes.
+    size = (int(camera.get(key)) for key in (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT))
+    format = space and Format.raw(space, *size)
+    return format if format and format.nbytes == image.nbytes else None
