@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import socket
 import stat
 from pathlib import Path
 
@@ -28,23 +29,29 @@ def socket_path(camera: str, suffix: str = ".sock") -> Path:
     return Path(under_systemd or user_folder(), camera + suffix)
 
 
-def search_paths(camera: str, suffix: str = ".sock") -> list[Path]:
-    """Where a client looks for a camera's socket, in order."""
-    folders = [socket_path(camera).parent, user_folder(), SERVICE_FOLDER]
+def socket_folders() -> list[Path]:
+    """Where a client looks for cameras' sockets, in order."""
+    folders = [socket_path("any").parent, user_folder(), SERVICE_FOLDER]
     if os.path.lexists(user_folder()) and not is_private(user_folder()):
         folders = [folder for folder in folders if folder != user_folder()]
-    return [folder / (camera + suffix) for folder in dict.fromkeys(folders)]
+    return list(dict.fromkeys(folders))
 
 
 def resolve(target: str) -> list[str]:
-    """The ZeroMQ endpoints that `target`, an endpoint or a camera's name, may be found at."""
+    """The endpoints to try for an endpoint or a camera's name: the first that is live, or else all."""
     if target.startswith(("ipc://", "tcp://")):
         return [target]
     if not target or "/" in target or ":" in target:
         raise ValueError(f"{target!r} is not a camera's name, ipc:///PATH or tcp://HOST:PORT")
-    return [f"ipc://{path}" for path in search_paths(target)]
+    paths = [f"{folder / target}.sock" for folder in socket_folders()]
+    return [f"ipc://{path}" for path in [*filter(_is_live, paths)][:1] or paths]
 
 
-def ring_path(socket: str | Path) -> Path:
-    """The socket beside `socket` that hands out its shared memory."""
-    return Path(str(socket).removesuffix(".sock") + ".ring")
+def _is_live(path: str) -> bool:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as probe:
+        return len(os.fsencode(path)) <= MAX_PATH_BYTES and probe.connect_ex(path) == 0
+
+
+def ring_path(path: str) -> Path:
+    """The socket, beside the one at `path`, that hands out shared memory."""
+    return Path(path.removesuffix(".sock") + ".ring")

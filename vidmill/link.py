@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 
 import zmq
 from zmq.utils.monitor import recv_monitor_message
 
+from vidmill.endpoints import resolve
 from vidmill.wire import MAX_FRAME_BYTES
 
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
@@ -24,15 +26,16 @@ def keep_alive(socket: zmq.Socket[bytes]) -> None:
 class Link:
     """A SUB socket. `keys` are the server's public key, then the client's public and secret keys."""
 
-    def __init__(self, endpoints: list[str], queue: int, keys: tuple[bytes, bytes, bytes] | None) -> None:
-        self.endpoints = endpoints
+    def __init__(self, target: str, queue: int, keys: tuple[bytes, bytes, bytes] | None) -> None:
+        self.endpoints: list[str] = []
+        self._target = target
         self._context = zmq.Context()
         self.socket = socket = self._context.socket(zmq.SUB)
         socket.linger = 0
         socket.rcvhwm = queue
         socket.maxmsgsize = MAX_FRAME_BYTES
         socket.reconnect_ivl = 20
-        socket.ipv6 = any(endpoint.startswith("tcp://[") for endpoint in endpoints)
+        socket.ipv6 = target.startswith("tcp://[")
         keep_alive(socket)
         if keys:
             socket.curve_serverkey, socket.curve_publickey, socket.curve_secretkey = keys
@@ -41,12 +44,25 @@ class Link:
         self._events.rcvhwm = 0  # a full queue of events would block ZeroMQ's thread
         self._events.connect("inproc://events")
         self._timeout_ms = -1
-        for endpoint in endpoints:
+        try:
+            self.choose()
+        except ValueError:
+            self.close()
+            raise
+
+    def choose(self, afresh: bool = False) -> None:
+        """Connect to where the target is now, and to nowhere else."""
+        chosen = resolve(self._target)
+        kept = [] if afresh else [endpoint for endpoint in self.endpoints if endpoint in chosen]
+        for endpoint in set(self.endpoints).difference(kept):
+            with suppress(zmq.ZMQError):  # ZeroMQ has dropped it already
+                self.socket.disconnect(endpoint)
+        for endpoint in set(chosen).difference(kept):
             try:
-                socket.connect(endpoint)
+                self.socket.connect(endpoint)
             except zmq.ZMQError as error:
-                self.close()
-                raise ValueError(f"cannot connect to {endpoint!r}: {zmq.strerror(error.errno)}") from None
+                raise ValueError(f"cannot connect to {endpoint!r}: {error.strerror}") from None
+        self.endpoints = chosen
 
     def receive(self, wait_s: float) -> list[memoryview] | None:
         """The next message's parts, or None if none comes in time."""
@@ -63,17 +79,13 @@ class Link:
 
     def mend(self) -> None:
         """Connect again where the peer has gone: ZeroMQ gives up for good on one that broke its rules."""
-        lost, refused = set(), False
+        lost = refused = False
         while self._events.poll(0):
-            event = recv_monitor_message(self._events)
-            if event["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-                lost, refused = set(), False
-            else:
-                lost = set(self.endpoints)
-                refused |= event["event"] == zmq.EVENT_HANDSHAKE_FAILED_AUTH
-        for endpoint in lost:
-            self.socket.disconnect(endpoint)
-            self.socket.connect(endpoint)
+            event = recv_monitor_message(self._events)["event"]
+            lost = event != zmq.EVENT_HANDSHAKE_SUCCEEDED
+            refused = lost and (refused or event == zmq.EVENT_HANDSHAKE_FAILED_AUTH)
+        if lost:
+            self.choose(afresh=True)
         if refused:
             raise PermissionError(f"{self.endpoints[0]} refused this client's key; add it to allowed_keys")
 

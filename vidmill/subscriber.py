@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from vidmill import wire
-from vidmill.endpoints import resolve, ring_path
+from vidmill.endpoints import ring_path
 from vidmill.frame import Frame
 from vidmill.keys import key_pair, public_key
 from vidmill.link import Link
@@ -63,7 +63,7 @@ class Subscriber:
         if (server_key is None) != (secret_key is None):
             raise ValueError("CURVE needs both server_key and secret_key")
         keys = (public_key(server_key), *key_pair(secret_key)) if server_key and secret_key else None
-        self._link = Link(resolve(endpoint), queue or 4, keys)
+        self._link = Link(endpoint, queue or 4, keys)
         self._output = output or ""  # the daemon names its first output
         self._first = Request(self._output, "every", encoding, quality if encoding == "jpeg" else 0)
         self._asking = self._first._replace(mode="newest", client=uuid.uuid4().hex)
@@ -245,6 +245,7 @@ class Subscriber:
             self._plain, self._waiting = False, None
         if (run_id, output) != (self._run_id, self._output):
             self._ring = self._waiting = None
+            self._link.choose()
             if self._run_id and self._request != self._first:
                 self._switch(self._first)
         self._run_id, self._output, self._asked = run_id, output, False

@@ -75,7 +75,7 @@ class Port:
 
     def read(self, routes: Callable[[bytes], Iterable[bytes]]) -> Sequence[tuple[bool, bytes]]:
         """Subscriptions (True) and their ends. `routes` gives the prefixes that a topic's peer is sent."""
-        changes = []
+        changes: list[tuple[bool, bytes]] = []
         while True:
             with self._lock:
                 if not self._socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]

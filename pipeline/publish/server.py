@@ -147,6 +147,7 @@ class Server:
                 if self._read_subscriptions():
                     self._match({})
                 self._pass_asks()
+                self._close_retired()
                 if time.monotonic() - tick >= _TICK_S:
                     tick = time.monotonic()
                     self._tidy()
@@ -173,10 +174,12 @@ class Server:
                 feed.ask(topic)
         self._asks.clear()
 
-    def _tidy(self) -> None:
+    def _close_retired(self) -> None:
         for ring in [ring for ring in self._retired if not ring.busy]:
             self._retired.remove(ring)
             ring.close()
+
+    def _tidy(self) -> None:
         if self._shortages:
             self._match({})
         for topic, status in self._statuses.items():
