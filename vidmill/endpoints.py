@@ -29,12 +29,12 @@ def socket_path(camera: str, suffix: str = ".sock") -> Path:
     return Path(under_systemd or user_folder(), camera + suffix)
 
 
-def socket_folders() -> list[Path]:
-    """Where a client looks for cameras' sockets, in order."""
-    folders = [socket_path("any").parent, user_folder(), SERVICE_FOLDER]
+def search_paths(camera: str, suffix: str = ".sock") -> list[Path]:
+    """Where a client looks for a camera's socket, in order."""
+    folders = [socket_path(camera).parent, user_folder(), SERVICE_FOLDER]
     if os.path.lexists(user_folder()) and not is_private(user_folder()):
         folders = [folder for folder in folders if folder != user_folder()]
-    return list(dict.fromkeys(folders))
+    return [folder / (camera + suffix) for folder in dict.fromkeys(folders)]
 
 
 def resolve(target: str) -> list[str]:
@@ -43,7 +43,7 @@ def resolve(target: str) -> list[str]:
         return [target]
     if not target or "/" in target or ":" in target:
         raise ValueError(f"{target!r} is not a camera's name, ipc:///PATH or tcp://HOST:PORT")
-    paths = [f"{folder / target}.sock" for folder in socket_folders()]
+    paths = [str(path) for path in search_paths(target)]
     return [f"ipc://{path}" for path in [*filter(_is_live, paths)][:1] or paths]
 
 
