@@ -9,12 +9,10 @@ from __future__ import annotations
 import fcntl
 import mmap
 import os
-import socket
 import struct
 import weakref
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from vidmill.wire import MAX_HEADER_BYTES, WireError
 
@@ -26,9 +24,8 @@ SLOTS_AT = 4096
 PIXELS_AT = MAX_HEADER_BYTES  # within a slot
 MAX_SLOTS = 64
 
-# Locked bytes. Byte n guards slot n.
-OWNER = MAX_SLOTS  # the daemon's, for as long as it uses the ring
-PERMITS = range(OWNER + 1, OWNER + 4)  # a reader needs one to hold a slot, so the daemon never runs out
+# Byte n guards slot n. To hold a slot a reader also locks one of these, so the daemon never runs out.
+PERMITS = range(MAX_SLOTS, MAX_SLOTS + 3)
 
 _FLOCK = struct.Struct("hhqqi4x")
 T = TypeVar("T")
@@ -50,23 +47,6 @@ class Ring:
         self.memory = memoryview(mmap.mmap(fd, size, flags, protection))
         self.stamps = self.memory[STAMPS_AT : STAMPS_AT + 8 * self.slots].cast("Q")
         self._permits = list(PERMITS)  # those this map does not hold: its own locks never refuse it
-
-    @classmethod
-    def attach(cls, path: Path, output: str, timeout_s: float) -> Ring | None:
-        """Get an output's ring from the daemon at `path`. None if it has none now."""
-        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as door:
-            door.settimeout(timeout_s)
-            door.connect(str(path))
-            door.send(output.encode())
-            _, fds, _, _ = socket.recv_fds(door, 1, 1)
-        for fd in fds:
-            os.set_inheritable(fd, False)
-        return cls(fds[0]) if fds else None
-
-    @property
-    def abandoned(self) -> bool:
-        """Whether the daemon has died or has moved to another ring."""
-        return not self._written(OWNER)
 
     def newest(self) -> tuple[int, int]:
         """The latest frame's slot and stamp. The stamp is 0 if there is no frame."""
@@ -108,13 +88,11 @@ class Ring:
     def lock(self, byte: int, kind: int) -> bool:
         """Take or drop a lock, without waiting."""
         try:
-            self._fcntl(fcntl.F_OFD_SETLK, byte, kind)
+            fcntl.fcntl(self.fd, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, os.SEEK_SET, byte, 1, 0))
         except (BlockingIOError, PermissionError):
             return False
         return True
 
-    def _written(self, byte: int) -> bool:
-        return _FLOCK.unpack(self._fcntl(fcntl.F_OFD_GETLK, byte, fcntl.F_RDLCK))[0] != fcntl.F_UNLCK
-
-    def _fcntl(self, command: int, byte: int, kind: int) -> Any:
-        return fcntl.fcntl(self.fd, command, _FLOCK.pack(kind, os.SEEK_SET, byte, 1, 0))
+    def _written(self, slot: int) -> bool:
+        blocker = fcntl.fcntl(self.fd, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, slot, 1, 0))
+        return _FLOCK.unpack(blocker)[0] != fcntl.F_UNLCK

@@ -12,9 +12,8 @@ from contextlib import contextmanager
 from os import PathLike
 from typing import Any
 
-import numpy as np
-
 from vidmill import wire
+from vidmill.borrower import Borrower, Taken
 from vidmill.endpoints import ring_path
 from vidmill.frame import Frame
 from vidmill.keys import key_pair, public_key
@@ -23,8 +22,7 @@ from vidmill.ring import Ring
 from vidmill.wire import Request, WireError
 
 _QUIET_S = 0.2  # after this long with no message, look at the connection
-_STALE_S = 0.5  # a dead daemon's last frame is given out for this long
-_ATTACH_S = 0.5
+_REFRESH_S = 0.5  # how long to wait for a newer frame than one in hand
 _MAX_DRAIN = 1000  # so that a flood of messages cannot keep a call from returning
 
 
@@ -65,21 +63,20 @@ class Subscriber:
         keys = (public_key(server_key), *key_pair(secret_key)) if server_key and secret_key else None
         self._link = Link(endpoint, queue or 4, keys)
         self._output = output or ""  # the daemon names its first output
-        self._first = Request(self._output, "every", encoding, quality if encoding == "jpeg" else 0)
-        self._asking = self._first._replace(mode="newest", client=uuid.uuid4().hex)
-        if queue is None:
-            local = encoding == "raw" and not endpoint.startswith("tcp://")
-            self._first = self._first._replace(mode="ring") if local else self._asking
+        local = encoding == "raw" and not endpoint.startswith("tcp://")
+        mode = "every" if queue else "ring" if local else "newest"
+        quality = quality if encoding == "jpeg" else 0
+        self._first = Request(self._output, mode, encoding, quality, uuid.uuid4().hex)
 
         self._run_id: str | None = None  # from the daemon's status
         self._error: OutputError | None = None
         self._plain = False  # also subscribed to the output's plain topic
         self._asked = False
-        self._noticed = False
+        self._ready = False  # the daemon has said that it has a ring for the output
         self._waiting: tuple[memoryview, memoryview] | None = None  # header and payload, not yet given out
-        self._ring: Ring | None = None
-        self._stamp = 0  # of the last frame taken from the ring
+        self._borrower: Borrower | None = None
         self._previous: tuple[str, int] = ("", 0)  # run id and seq
+        self._closed = False
         self._created = time.monotonic()
         self._request, self._topic = self._first, self._first.topic
         self._link.socket.subscribe(self._topic)
@@ -93,18 +90,20 @@ class Subscriber:
         """As `recv`, with no copy: the image is read-only, and good until the block ends."""
         frame, lease = self._next(timeout, borrow=True)
         try:
-            frame.image.flags.writeable = False
+            if not lease:
+                frame.image.flags.writeable = False
             yield frame
         finally:
             if lease:
                 Ring.release(*lease)
 
     def close(self) -> None:
+        self._closed = True
         self._link.close()
-        self._ring = self._waiting = None
+        self._detach()
 
     def __iter__(self) -> Iterator[Frame]:
-        while not self._link.socket.closed:
+        while not self._closed:
             yield self.recv()
 
     def __enter__(self) -> Subscriber:
@@ -113,94 +112,69 @@ class Subscriber:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _next(self, timeout: float | None, borrow: bool) -> tuple[Frame, tuple[Ring, int, int] | None]:
-        if self._link.socket.closed:
+    def _next(self, timeout: float | None, borrow: bool) -> Taken:
+        if self._closed:
             raise ValueError("the subscriber is closed")
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         if self._request.mode == "newest":
             self._refresh(deadline)
-        elif self._request.mode == "ring":
-            self._drain()
-        expired = False
         while True:
-            if taken := self._take(borrow):
+            wait_s = min(max(deadline - time.monotonic(), 0), _QUIET_S)
+            taken = self._from_ring(wait_s, borrow) if self._borrower else self._from_socket(wait_s, borrow)
+            if taken:
                 frame = taken[0]
                 if frame.run_id == self._previous[0]:
                     frame.missed = max(frame.seq - self._previous[1] - 1, 0)
                 self._previous = frame.run_id, frame.seq
                 return taken
-            if self._error:
-                self._drain()  # the output may exist by now
-                if self._error:
-                    raise OutputError(str(self._error), self._error.names)
-                continue
-            if expired:
+            if time.monotonic() >= deadline:
                 raise TimeoutError(self._silence(timeout))
+
+    def _from_ring(self, wait_s: float, borrow: bool) -> Taken | None:
+        assert self._borrower
+        taken = self._borrower.take(self._output, wait_s, borrow)
+        if not self._borrower.ended:
+            return taken
+        self._detach()
+        return taken or self._from_socket(0, borrow)
+
+    def _from_socket(self, wait_s: float, borrow: bool) -> Taken | None:
+        self._drain()
+        if not (self._waiting or self._error or self._attach()):
             self._ask()
-            left_s = deadline - time.monotonic()
-            if not self._hear(min(max(left_s, 0), _QUIET_S)):
+            if not self._hear(wait_s):
                 self._while_quiet()
-            expired = time.monotonic() >= deadline
+        if self._error:
+            raise OutputError(str(self._error), self._error.names)
+        if self._borrower:
+            return self._from_ring(wait_s, borrow)
+        parts, self._waiting = self._waiting, None
+        return parts and (wire.read_frame(self._output, *parts), None)
 
-    def _take(self, borrow: bool) -> tuple[Frame, tuple[Ring, int, int] | None] | None:
-        if self._waiting:
-            parts, self._waiting = self._waiting, None
-            return wire.read_frame(self._output, *parts), None
-        orphaned = self._ring is not None and self._ring.abandoned
-        ring = self._ring
-        if orphaned or (ring is None and self._noticed):
-            self._attach()
-        if self._ring is not None:
-            ring, orphaned = self._ring, False
-        if ring is None:
-            return None
-        taken = self._read_ring(ring, borrow and not orphaned)
-        if taken and orphaned and time.monotonic_ns() - taken[0].monotonic_ns > _STALE_S * 1e9:
-            return None
-        return taken
+    def _attach(self) -> bool:
+        if not (self._ready and self._request.mode == "ring"):
+            return False
+        path = self._link.endpoints[0].removeprefix("ipc://")
+        try:
+            self._borrower = Borrower(ring_path(path), self._topic)
+        except (FileNotFoundError, PermissionError):
+            if os.access(path, os.W_OK):  # only the socket was shared, as with a container or a tunnel
+                self._switch(self._first._replace(mode="newest"))
+        except OSError:
+            pass  # the daemon is gone or stopped, or has yet to see the request
+        return self._borrower is not None
 
-    def _read_ring(self, ring: Ring, borrow: bool) -> tuple[Frame, tuple[Ring, int, int] | None] | None:
-        # A copy holds no slot, unless the daemon has just overwritten one faster than it could be read.
-        for hold in (borrow, True):
-            slot, stamp = ring.newest()
-            if stamp <= self._stamp:
-                return None
-            permit = ring.hold(slot, stamp) if hold else None
-            lease = None if permit is None else (ring, slot, permit)
-            try:
-                parts: Any = ring.parts(slot) if lease and borrow else ring.copy(slot, stamp, _own_copy)
-                if parts:
-                    self._stamp = stamp
-                    frame = wire.read_frame(self._output, *parts)
-                    lent, lease = (lease, None) if borrow else (None, lease)
-                    return frame, lent
-            finally:
-                if lease:
-                    Ring.release(*lease)
-        return None
-
-    def _attach(self) -> None:
-        self._ring, self._noticed = None, False
-        for endpoint in self._link.endpoints:
-            path = endpoint.removeprefix("ipc://")
-            try:
-                self._ring = Ring.attach(ring_path(path), self._output, _ATTACH_S)
-            except (FileNotFoundError, PermissionError):
-                if os.access(path, os.W_OK) or path.startswith("@"):
-                    # Only the socket was shared, as with a container or an ssh tunnel.
-                    return self._switch(self._asking)
-            except OSError:
-                pass  # the daemon is gone, or stopped
-            if self._ring:
-                self._stamp = 0 if self._run_id != self._previous[0] else self._previous[1] + 1
-                return
+    def _detach(self) -> None:
+        if self._borrower:
+            self._borrower.close()
+        self._borrower = None
 
     def _refresh(self, deadline: float) -> None:
         """A frame asked for by a call that timed out may have waited since: swap it for a newer one."""
         self._drain()
         if (old := self._waiting) and self._run_id:
             self._ask()
-            left_s = min(deadline - time.monotonic(), _STALE_S)
+            left_s = min(deadline - time.monotonic(), _REFRESH_S)
             if left_s > 0:
                 self._hear(left_s)
             self._waiting = self._waiting or old
@@ -222,9 +196,6 @@ class Subscriber:
         if parts is None:
             return False
         if parts[0] == self._topic:
-            if len(parts) == 1:
-                self._noticed, self._error = True, None
-                return True
             if len(parts) == 2:
                 self._read_status(wire.read_json(parts[1]))
                 return True
@@ -244,11 +215,12 @@ class Subscriber:
             self._link.socket.unsubscribe(self._first.output)
             self._plain, self._waiting = False, None
         if (run_id, output) != (self._run_id, self._output):
-            self._ring = self._waiting = None
+            self._waiting = None
             self._link.choose()
             if self._run_id and self._request != self._first:
                 self._switch(self._first)
         self._run_id, self._output, self._asked = run_id, output, False
+        self._ready = status.get("ready") is True
         self._error = OutputError(str(status["error"]), names) if "error" in status else None
 
     def _switch(self, request: Request) -> None:
@@ -269,10 +241,6 @@ class Subscriber:
             return f"no new frame from {where} in {timeout} s"
         keys = ", and are the keys right" if where.startswith("tcp://") else ""
         return f"no answer from {where} in {timeout} s; is the daemon running{keys}?"
-
-
-def _own_copy(pixels: memoryview) -> memoryview:
-    return np.array(pixels).data  # NumPy copies without the GIL
 
 
 def _check_options(output: str | None, queue: int | None, encoding: str, quality: int) -> None:

@@ -50,7 +50,7 @@ class Request(NamedTuple):
     mode: str  # ring, newest or every
     encoding: str = "raw"
     quality: int = 0
-    client: str = ""  # tells `newest` clients apart
+    client: str = ""  # tells clients apart
 
     @property
     def topic(self) -> bytes:

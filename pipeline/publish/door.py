@@ -1,57 +1,94 @@
-"""The Unix socket through which a client on this machine is handed a ring."""
+"""The Unix socket through which clients on this machine get a ring, and a notice of each frame in it."""
 
 from __future__ import annotations
 
 import os
 import selectors
 import socket
-from collections.abc import Callable
+import threading
 from contextlib import suppress
+from functools import partial
 
 from pipeline.publish.ring import RingWriter
 
-_MAX_CALLERS = 64  # connected, and yet to name an output
+_MAX_UNNAMED = 64  # callers that have yet to say what they want
 
 
 class Door:
-    """A client sends an output's name, and gets one byte with the ring's descriptor attached."""
+    """A caller sends its request's topic, and gets a byte with the ring attached, then a byte a frame.
 
-    def __init__(
-        self,
-        listener: socket.socket,
-        selector: selectors.BaseSelector,
-        find: Callable[[str], RingWriter | None],
-    ) -> None:
-        self._listener, self._selector, self._find = listener, selector, find
-        self._callers: list[socket.socket] = []
+    Notices do not go through ZeroMQ, whose two thread hops alone take twice as long as this socket.
+    """
+
+    def __init__(self, listener: socket.socket, selector: selectors.BaseSelector) -> None:
+        self._listener, self._selector = listener, selector
+        self._offers: dict[bytes, tuple[RingWriter, int]] = {}  # with the ring's stamp when first offered
+        self._unnamed: list[socket.socket] = []
+        self._attached: dict[socket.socket, tuple[bytes, RingWriter]] = {}
+        self._lock = threading.Lock()  # the frame loop must not write to a socket as it is closed
         listener.setblocking(False)
         selector.register(listener, selectors.EVENT_READ, self._accept)
 
+    def serve(self, rings: dict[bytes, RingWriter]) -> None:
+        """Set each topic's ring, and hang up on callers who have another."""
+        kept = {topic: offer for topic, offer in self._offers.items() if rings.get(topic) is offer[0]}
+        self._offers = {topic: (ring, ring.reader.newest()[1]) for topic, ring in rings.items()} | kept
+        for caller, (topic, _) in list(self._attached.items()):
+            if topic not in kept:
+                self._dismiss(caller)
+
+    def tell(self, ring: RingWriter) -> None:
+        """A frame has been published."""
+        with self._lock:
+            for caller, attachment in self._attached.items():
+                if attachment[1] is ring:
+                    _notify(caller)
+
     def close(self) -> None:
-        while self._callers:
-            self._dismiss(self._callers[0])
+        for caller in (*self._unnamed, *self._attached):
+            self._dismiss(caller)
 
     def _accept(self) -> None:
         with suppress(OSError):
             caller, _ = self._listener.accept()
             caller.setblocking(False)
-            self._callers.append(caller)
-            self._selector.register(caller, selectors.EVENT_READ, lambda: self._answer(caller))
-        if len(self._callers) > _MAX_CALLERS:
-            self._dismiss(self._callers[0])
+            self._unnamed.append(caller)
+            self._selector.register(caller, selectors.EVENT_READ, partial(self._answer, caller))
+        if len(self._unnamed) > _MAX_UNNAMED:
+            self._dismiss(self._unnamed[0])
 
     def _answer(self, caller: socket.socket) -> None:
-        with suppress(OSError):  # the client has gone
-            if ring := self._find(caller.recv(256).decode(errors="replace")):
-                fd = ring.open()
-                try:
-                    socket.send_fds(caller, [b"\1"], [fd])
-                finally:
-                    os.close(fd)
+        with suppress(OSError):  # the caller has gone
+            if caller in self._unnamed and (topic := caller.recv(1024)) in self._offers:
+                return self._attach(caller, topic)
         self._dismiss(caller)
 
+    def _attach(self, caller: socket.socket, topic: bytes) -> None:
+        ring, stamp = self._offers[topic]
+        fd = ring.open()
+        try:
+            socket.send_fds(caller, [b"\1"], [fd])
+        finally:
+            os.close(fd)
+        self._unnamed.remove(caller)
+        with self._lock:
+            self._attached[caller] = topic, ring
+        if ring.reader.newest()[1] > stamp:  # frames from before the subscription may be very old
+            _notify(caller)
+
     def _dismiss(self, caller: socket.socket) -> None:
-        if caller in self._callers:
-            self._callers.remove(caller)
-            self._selector.unregister(caller)
-            caller.close()
+        if caller.fileno() < 0:
+            return
+        if caller in self._unnamed:
+            self._unnamed.remove(caller)
+        with self._lock:
+            self._attached.pop(caller, None)
+        self._selector.unregister(caller)
+        caller.close()
+
+
+def _notify(caller: socket.socket) -> None:
+    try:  # noqa: SIM105 (on the frame path)
+        caller.send(b"\1", socket.MSG_NOSIGNAL)
+    except OSError:
+        pass  # it has gone, or has notices waiting, and one is as good as many

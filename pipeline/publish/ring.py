@@ -41,7 +41,6 @@ class RingWriter:
                 f"{name!r} ({format}) needs {size / 1e6:.0f} MB of shared memory in {SHARED_MEMORY}: "
                 f"{error.strerror}; free or enlarge it (in Docker, with --shm-size)"
             ) from None
-        ring.lock(layout.OWNER, fcntl.F_WRLCK)
         self.reader = layout.Ring(self.open())  # for the daemon's own threads
         self._starts = [layout.SLOTS_AT + slot * stride for slot in range(slots)]
         self.arrays = [
@@ -82,10 +81,5 @@ class RingWriter:
         self._idle.appendleft(slot)
         self.busy -= 1
 
-    def retire(self) -> None:
-        """Tell readers to look for another ring."""
-        self._ring.lock(layout.OWNER, fcntl.F_UNLCK)
-
     def close(self) -> None:
-        self.retire()
         self._pinned.close()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import selectors
-import socket
 import threading
 import time
 from collections import Counter, defaultdict
@@ -75,10 +74,11 @@ class Server:
         self._selector.register(self._bell, selectors.EVENT_READ, partial(os.eventfd_read, self._bell))
         door_stack = stack.enter_context(ExitStack())  # outlasts the endpoint, which clients rely on
         self._listener = stack.enter_context(listen(endpoint))
+        self._door: Door | None = None
         if endpoint.startswith("ipc://"):
             path = ring_path(endpoint.removeprefix("ipc://"))
-            listener = door_stack.enter_context(listen_at(path, socket.SOCK_SEQPACKET))
-            stack.callback(Door(listener, self._selector, lambda name: self._rings.get(name)).close)
+            self._door = Door(door_stack.enter_context(listen_at(path)), self._selector)
+            stack.callback(self._door.close)
         self._hub: Port | None = None
         if imagezmq:
             self._hub = Port(stack.enter_context(listen(imagezmq)), imagezmq, _QUEUE, self._wake)
@@ -214,24 +214,26 @@ class Server:
 
         routes = {name: Route(rings[name], []) for name in counts if name in rings}
         sends: dict[Request, dict[bytes, Send]] = defaultdict(dict)
+        lent: dict[bytes, RingWriter] = {}
         for topic, request, _ in served:
             if not (route := routes.get(request.output)):
                 continue
             if request.mode == "ring":
-                route.listeners.append(partial(self._port.send, topic))
+                lent[topic] = route.ring
             else:
                 kind = _kind(request) if route.ring.format.space != "blobs" else Request(*request[:2])
                 is_hub = topic == b"?" + _IMAGEZMQ
                 sends[kind][topic] = self._send_imagezmq if is_hub else partial(self._port.send, topic)
         self._match_feeds(sends, routes)
-        self._send_statuses(clients, errors)
+        if self._door:
+            self._door.serve(lent)
+            for route in routes.values():
+                route.listeners.insert(0, partial(self._door.tell, route.ring))
+        self._send_statuses(clients, errors, routes)
 
         with self.reserving:
             self.routes, self.wanted, self.subscribers = routes, frozenset(counts), dict(counts)
-        for name, ring in self._rings.items():
-            if rings.get(name) is not ring:
-                ring.retire()
-                self._retired.append(ring)
+        self._retired += [ring for name, ring in self._rings.items() if rings.get(name) is not ring]
         self._rings = rings
 
     def _refusal(self, request: Request, encoders: list[Request]) -> str | None:
@@ -272,7 +274,9 @@ class Server:
             self._feeds[kind].serve(clients)
             route.listeners.append(self._feeds[kind].wake)
 
-    def _send_statuses(self, clients: list[tuple[bytes, Request, int]], errors: dict[bytes, Any]) -> None:
+    def _send_statuses(
+        self, clients: list[tuple[bytes, Request, int]], errors: dict[bytes, Any], routes: dict[str, Route]
+    ) -> None:
         sent, self._statuses = self._statuses, {}
         for topic, request, _ in clients:
             if not Request.read(topic):
@@ -284,6 +288,7 @@ class Server:
                 "output": request.output,
                 "outputs": self._outputs,
                 "names": list(self._formats),
+                "ready": request.output in routes,
             }
             if error := errors[topic] or self._shortages.get(request.output):
                 status["error"] = error

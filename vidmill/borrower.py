@@ -1,0 +1,88 @@
+"""A subscriber's side of a ring: waiting for its notices, and borrowing or copying its newest frame."""
+
+from __future__ import annotations
+
+import os
+import select
+import socket
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vidmill.frame import Frame
+from vidmill.ring import Ring
+from vidmill.wire import read_frame
+
+Lease = tuple[Ring, int, int]  # the arguments of Ring.release
+Taken = tuple[Frame, Lease | None]
+
+_ATTACH_S = 0.5
+_STALE_NS = 500_000_000  # a dead daemon's last frame is given out for this long
+
+
+class Borrower:
+    """Gets a request's ring from the socket at `path`. Raises OSError if the daemon gives none."""
+
+    def __init__(self, path: Path, topic: bytes) -> None:
+        self.ended = False  # the daemon has gone, or has moved to another ring
+        self._stamp = 0
+        self._door = door = socket.socket(socket.AF_UNIX)
+        try:
+            door.settimeout(_ATTACH_S)
+            door.connect(str(path))
+            door.sendall(topic)
+            _, fds, _, _ = socket.recv_fds(door, 1, 1)
+            if not fds:
+                raise ConnectionResetError("the daemon has no ring for this request")
+            os.set_inheritable(fds[0], False)
+            self._ring = Ring(fds[0])
+        except BaseException:
+            door.close()
+            raise
+        door.setblocking(False)
+        self._notices = select.poll()
+        self._notices.register(door, select.POLLIN)
+
+    def take(self, output: str, wait_s: float, borrow: bool) -> Taken | None:
+        """The newest frame, if one has been published since the last call or is within `wait_s`."""
+        events = self._notices.poll(wait_s * 1e3)
+        if not events:
+            return None
+        self.ended = events[0][1] != select.POLLIN
+        if not self._door.recv(4096):
+            return None
+        taken = self._read(output, borrow and not self.ended)
+        if taken and self.ended and time.monotonic_ns() - taken[0].monotonic_ns > _STALE_NS:
+            return None
+        return taken
+
+    def close(self) -> None:
+        self._door.close()
+
+    def _read(self, output: str, borrow: bool) -> Taken | None:
+        ring = self._ring
+        # A copy holds no slot, unless the daemon has just overwritten one faster than it could be read.
+        for hold in (borrow, True):
+            slot, stamp = ring.newest()
+            if stamp <= self._stamp:
+                break
+            permit = ring.hold(slot, stamp) if hold else None
+            lent = borrow and permit is not None
+            taken = None
+            try:
+                parts: Any = ring.parts(slot) if lent else ring.copy(slot, stamp, _own_copy)
+                if parts:
+                    self._stamp = stamp
+                    taken = read_frame(output, *parts)
+            finally:
+                if permit is not None and not (lent and taken):
+                    ring.release(slot, permit)
+            if taken:
+                return taken, (ring, slot, permit) if lent and permit else None
+        return None
+
+
+def _own_copy(pixels: memoryview) -> memoryview:
+    return np.array(pixels).data  # NumPy copies without the GIL
