@@ -1,0 +1,106 @@
+"""The files that `vidmill process` makes of one output."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from pipeline.executors.base import Result
+from stages.errors import ConfigError
+from stages.format import Format
+
+FORMATS = ("png", "npy", "mp4")
+
+
+class Writer:
+    """Touches nothing until the first `write`."""
+
+    def __init__(self, output: str, path: Path) -> None:
+        self.output, self.path = output, path
+
+    def existing(self) -> list[Path]:
+        """The files of an earlier run, which this one would replace."""
+        return [self.path] if self.path.exists() else []
+
+    def write(self, index: int, result: Result) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass
+
+
+class Stills(Writer):
+    """`<output>/000000.png` or `.npy`."""
+
+    def __init__(self, output: str, path: Path, suffix: str) -> None:
+        super().__init__(output, path)
+        self._suffix = suffix
+
+    def existing(self) -> list[Path]:
+        return [file for file in self.path.glob(f"*.{self._suffix}") if re.fullmatch(r"\d{6,}", file.stem)]
+
+    def write(self, index: int, result: Result) -> None:
+        self.path.mkdir(exist_ok=True)
+        image = result.outputs[self.output]
+        with (self.path / f"{index:06}.{self._suffix}").open("xb") as file:
+            if self._suffix == "npy":
+                np.save(file, image)
+            else:
+                file.write(cv2.imencode(".png", image)[1].data)
+
+
+class Movie(Writer):
+    """`<output>.mp4`, which is lossy: for watching."""
+
+    def __init__(self, output: str, path: Path, fps: float) -> None:
+        super().__init__(output, path)
+        self._fps, self._frames, self._size = fps, 0, (0, 0)
+        self._video = cv2.VideoWriter()
+
+    def write(self, index: int, result: Result) -> None:
+        image = result.outputs[self.output]
+        height, width = image.shape[:2]
+        if index == 0:
+            self._size = (width, height)
+            codec, even = cv2.VideoWriter.fourcc(*"mp4v"), (width + width % 2, height + height % 2)
+            if not self._video.open(str(self.path.absolute()), cv2.CAP_FFMPEG, codec, self._fps, even):
+                raise OSError(f"{self.path} cannot be made as a {width}×{height} video; try --format png")
+        if (width, height) != self._size:
+            raise ConfigError(f"frame {index} has another size, and a video has only one; use --format png")
+        # The codec takes even sizes only, and OpenCV would cut the last row or column off.
+        padded = cv2.copyMakeBorder(image, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+        self._video.write(cv2.cvtColor(padded, cv2.COLOR_GRAY2BGR if image.ndim == 2 else cv2.COLOR_BGRA2BGR))
+        self._frames += 1
+
+    def close(self) -> None:
+        self._video.release()
+        # OpenCV reports no failed write, so the file is read back.
+        if self._frames and not cv2.VideoCapture(str(self.path.absolute()), cv2.CAP_FFMPEG).isOpened():
+            raise OSError(f"{self.path} could not be finished; is the disk full?")
+
+
+class Tables(Writer):
+    """`<output>.jsonl`: a line of blobs for each frame."""
+
+    def write(self, index: int, result: Result) -> None:
+        table = result.outputs[self.output]
+        blobs = [dict(zip(table.dtype.names or (), row, strict=True)) for row in table.tolist()]
+        with self.path.open("a", encoding="utf-8") as file:
+            print(json.dumps({"frame": index, "found": result.found[self.output], "blobs": blobs}), file=file)
+
+
+def writer_for(output: str, format: Format, folder: Path, kind: str, fps: float) -> Writer:
+    if format.space == "blobs":
+        return Tables(output, folder / f"{output}.jsonl")
+    if kind != "npy" and format.dtype != "uint8":
+        raise ConfigError(
+            f"output {output!r} is {format.dtype}, which {kind} cannot hold; "
+            'use --format npy, or add a stage with op = "convert", dtype = "uint8"'
+        )
+    if kind == "mp4":
+        return Movie(output, folder / f"{output}.mp4", fps)
+    return Stills(output, folder / output, kind)

@@ -1,0 +1,21 @@
+"""`vidmill check`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from pipeline.config import load_config
+
+
+@click.command()
+@click.argument("path", metavar="CONFIG", type=click.Path(path_type=Path, readable=False))
+def command(path: Path) -> None:
+    """Validate CONFIG and print its plan. No camera or GPU is opened."""
+    config = load_config(path)
+    plan = config.check()
+    click.echo(f"camera: {config.name}")
+    click.echo(f"uri: {config.source.label if config.source else 'none, so the plan is for BGR frames'}")
+    click.echo(f"outputs: {', '.join(config.outputs)}\n")
+    click.echo(plan or "The plan follows from the source's first frame. Set its `format` to check it here.")

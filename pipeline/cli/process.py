@@ -1,0 +1,92 @@
+"""`vidmill process`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import click
+import msgspec
+from tqdm import tqdm
+
+from pipeline.batch import results
+from pipeline.batch.writers import FORMATS, Writer, writer_for
+from pipeline.config import load_config
+from pipeline.daemon.logs import configure_logs
+from pipeline.executors import BACKENDS, open_backend
+from pipeline.executors.base import Result
+from pipeline.sources import probe
+from pipeline.sources.base import DEFAULT_FPS
+from stages.errors import ConfigError
+from stages.format import Format
+
+
+@click.command()
+@click.argument("path", metavar="CONFIG", type=click.Path(path_type=Path, readable=False))
+@click.argument("uri", metavar="INPUT")
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for the results.",
+)
+@click.option("--format", "kind", type=click.Choice(FORMATS), default="png", show_default=True)
+@click.option("--backend", type=click.Choice(BACKENDS), default="auto", show_default=True)
+@click.option("--overwrite", is_flag=True, help="Replace the results of an earlier run.")
+def command(path: Path, uri: str, folder: Path, kind: str, backend: str, overwrite: bool) -> None:
+    """Run CONFIG's stages on every frame of INPUT: a video, an image, a folder, a glob or a recording."""
+    configure_logs()
+    config = load_config(path).with_uri(uri)
+    assert config.source
+    source = msgspec.structs.replace(config.source, loop=False, fps=None)
+    if source.kind not in ("file", "network", "gst"):
+        raise ConfigError(f"{source.label} never ends; give a file, or use `vidmill record`")
+    found = probe(source)
+    formats = config.plan(found.format or Format()).formats
+    writers = [
+        writer_for(name, formats[name], folder, kind, found.fps or DEFAULT_FPS) for name in config.outputs
+    ]
+    try:
+        old = _files_to_replace(writers, Path(source.uri), overwrite)
+        frames = results(config, source, open_backend(backend))
+        with closing(frames), tqdm(frames, total=found.frames, unit="frame") as progress:
+            count = _write(progress, writers, folder, old)
+    except OSError as error:
+        raise click.ClickException(f"cannot write the results in {folder}: {error}") from None
+    click.echo(f"Wrote {count} frame(s) to {', '.join(str(writer.path) for writer in writers)}")
+
+
+def _files_to_replace(writers: list[Writer], source: Path, overwrite: bool) -> list[Path]:
+    old = []
+    for writer in writers:
+        if not (files := writer.existing()):
+            continue
+        if source.resolve().is_relative_to(writer.path.resolve()):
+            raise click.ClickException(
+                f"the results would replace the input, {source}; choose another folder"
+            )
+        if not overwrite:
+            raise click.ClickException(
+                f"{writer.path} has results; choose another folder, or add --overwrite"
+            )
+        old += files
+    return old
+
+
+def _write(frames: Iterable[Result], writers: list[Writer], folder: Path, old: list[Path]) -> int:
+    count = 0
+    with ExitStack() as open_writers:
+        for result in frames:
+            if count == 0:  # only now, so that a run that cannot start destroys nothing
+                folder.mkdir(parents=True, exist_ok=True)
+                for file in old:
+                    file.unlink()
+                for writer in writers:
+                    open_writers.callback(writer.close)
+            for writer in writers:
+                writer.write(count, result)
+            count += 1
+    return count

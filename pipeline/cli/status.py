@@ -1,0 +1,53 @@
+"""`vidmill status`."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import click
+
+from pipeline.config import address_of
+from pipeline.daemon.logs import latency_table
+from vidmill.control import Control
+
+
+@click.command()
+@click.argument("cameras", metavar="[CAMERA]...", nargs=-1)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each camera.")
+def command(cameras: tuple[str, ...], as_json: bool) -> None:
+    """Show each camera's state, rate, drops, subscribers and stage latencies.
+
+    CAMERA is a name, a config file or an endpoint. With none, every running camera is shown.
+    """
+    controls = [Control(address_of(camera)) for camera in cameras] or Control.running()
+    problems = [] if controls else ["no camera is running, or none that this user may see"]
+    for control in controls:
+        try:
+            status = control.status()
+        except OSError as error:
+            problems.append(str(error))
+        else:
+            click.echo(json.dumps(status) if as_json else _describe(status))
+    if problems:
+        raise click.ClickException("\n".join(problems))
+
+
+def _describe(status: dict[str, Any]) -> str:
+    reason = f" ({status['reason']})" if status["reason"] else ""
+    lines = [
+        f"{status['camera']}: {status['state']}{reason}",
+        f"  source       {', '.join(filter(None, [status['source'], status['format']]))}",
+        f"  endpoint     {status['endpoint']}",
+        f"  rate         {status['fps']:g} fps on {status['backend']}, {status['frames']} frames so far",
+        f"  dropped      {_counts(status['drops'])}",
+        f"  subscribers  {_counts(status['subscribers'])}",
+    ]
+    if status["latency"]:
+        lines.append(latency_table(status["latency"]))
+    return "\n".join(lines)
+
+
+def _counts(counts: dict[str, int]) -> str:
+    parts = ", ".join(f"{name} {count}" for name, count in counts.items() if count)
+    return f"{sum(counts.values())} ({parts})" if parts else "0"

@@ -1,0 +1,147 @@
+"""One camera's TOML file, checked before any device opens."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import tomlkit
+from msgspec import Meta
+from tomlkit.exceptions import TOMLKitError
+
+from pipeline.plan import Plan, make_plan
+from pipeline.publish import PublishConfig
+from pipeline.sources import SourceConfig, probe
+from stages.chain import Chain, choose_outputs, read_chain
+from stages.errors import ConfigError
+from stages.format import Format
+from stages.schema import read_table
+
+MAX_FILE_BYTES = 1 << 20
+
+Table = dict[str, Any]
+
+
+class LogConfig(msgspec.Struct, frozen=True):
+    interval_s: Annotated[float, Meta(ge=0.01, le=86400, description="seconds, from 0.01 to 86400")] = 5.0
+
+
+class MetricsConfig(msgspec.Struct, frozen=True):
+    listen: Annotated[str, Meta(description='"HOST:PORT", such as "127.0.0.1:9400"')] = "127.0.0.1:9400"
+
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        if not host or not port.isdecimal() or not 0 < int(port) < 65536:
+            raise ConfigError(f'listen: {self.listen!r} is not "HOST:PORT", such as "127.0.0.1:9400"')
+        return host.strip("[]"), int(port)
+
+
+class _File(msgspec.Struct):
+    name: Annotated[str | None, Meta(description='text, such as "front"')] = None
+    fuse: bool = True
+    source: Annotated[Table | None, Meta(description="a table that starts with [source]")] = None
+    stage: Annotated[list[Table], Meta(description="tables that each start with [[stage]]")] = []
+    publish: Annotated[Table, Meta(description="a table that starts with [publish]")] = {}
+    log: Annotated[Table, Meta(description="a table that starts with [log]")] = {}
+    metrics: Annotated[Table | None, Meta(description="a table that starts with [metrics]")] = None
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path | None  # None for the built-in demo
+    name: str
+    fuse: bool
+    source: SourceConfig | None
+    tables: tuple[Table, ...]  # the stages as written
+    chain: Chain
+    outputs: tuple[str, ...]
+    publish: PublishConfig  # with its endpoint filled in
+    address: str  # what a client gives to find it: the name, if the endpoint is the default
+    log: LogConfig
+    metrics: MetricsConfig | None
+
+    @property
+    def folder(self) -> Path:
+        return _folder(self.path)
+
+    def with_uri(self, uri: str) -> Config:
+        """The same, with a source named on the command line."""
+        return replace(self, source=(self.source or SourceConfig(uri="demo:")).with_uri(uri))
+
+    def plan(self, captured: Format) -> Plan:
+        with blame(self.path):
+            return make_plan(self.chain, captured, self.outputs, self.fuse)
+
+    def check(self) -> Plan | None:
+        """Look at the source, though at no device, and plan for its frames. None if only they can tell."""
+        with blame(self.path), blame("[source]"):
+            captured = probe(self.source).format if self.source else Format()
+        return self.plan(captured) if captured else None
+
+
+def load_config(path: Path) -> Config:
+    """Raises a ConfigError that names the file. The source's own files are left to `Config.check`."""
+    with blame(path):
+        return read_config(_parse(path), path)
+
+
+def read_config(document: Mapping[str, Any], path: Path | None = None) -> Config:
+    file, folder = read_table(document, _File), _folder(path)
+    name = path.stem if path and file.name is None else file.name
+    if not name or not name.isprintable() or {"/", ":"} & set(name) or len(name) > 64:
+        raise ConfigError(f"name: {name!r} cannot name a socket; give 1 to 64 characters with no / or :")
+    with blame("[source]"):
+        source = None if file.source is None else SourceConfig.read(file.source, folder)
+    chain = read_chain(file.stage, folder)
+    with blame("[publish]"):
+        publish = read_table(file.publish, PublishConfig, folder).located(name, folder)
+        address = str(publish.endpoint) if "endpoint" in file.publish else name
+        outputs = choose_outputs(chain, publish.outputs)
+        if not outputs:
+            raise ConfigError("outputs is empty; name a stage, or remove it to publish the last")
+    with blame("[log]"):
+        log = read_table(file.log, LogConfig)
+    with blame("[metrics]"):
+        metrics = None if file.metrics is None else read_table(file.metrics, MetricsConfig)
+        if metrics:
+            metrics.address()
+    tables = tuple(file.stage)
+    return Config(path, name, file.fuse, source, tables, chain, outputs, publish, address, log, metrics)
+
+
+def address_of(camera: str) -> str:
+    """The address of a camera that a user gave by name, by endpoint or by config file."""
+    is_file = "://" not in camera and (camera.lower().endswith(".toml") or "/" in camera)
+    return load_config(Path(camera)).address if is_file else camera
+
+
+@contextmanager
+def blame(where: object) -> Iterator[None]:
+    """Start a ConfigError's message with the file or table that it came from."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}" if where else str(error)) from None
+
+
+def _folder(path: Path | None) -> Path:
+    return (path.parent if path else Path()).absolute()
+
+
+def _parse(path: Path) -> Table:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
+            raise ConfigError("a config is at most 1 MiB; is this the right file?")
+        return tomlkit.parse(text).unwrap()
+    except OSError as error:
+        raise ConfigError(f"cannot read it: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError("it is not UTF-8 text; a config is a TOML file, saved as UTF-8") from None
+    except (TOMLKitError, RecursionError) as error:
+        raise ConfigError(f"it is not valid TOML: {error}") from None

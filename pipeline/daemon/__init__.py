@@ -1,0 +1,1 @@
+"""The daemon: one frame loop for each camera, and the service around them."""
