@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -58,8 +59,8 @@ class Capture:
         self._epoch = 0
         self._format: Format | None = None
         self._of_format = 0  # frames since the format last changed
-        self._due_s = 0.0
-        self._silent_at_s = float("inf")
+        self._due_s = -math.inf
+        self._silent_at_s = math.inf
 
     def start(self) -> None:
         """Returns at once, whether or not the source is there."""
@@ -75,12 +76,11 @@ class Capture:
 
         After its last frame, a source that failed for good raises here: a ConfigError for a bad file.
         """
-        live = self._source.live and not self._keep_all
-        frame = self._slots.take(timeout, self.config.timeout_s if live else None)
+        frame = self._slots.take(timeout, self.config.timeout_s if self._real_time else None)
         if frame is None and self._error:
             raise self._error
         # A source can hang in a call that has no timeout, so silence is noticed on this side.
-        if frame is None and live and time.monotonic() > self._silent_at_s:
+        if frame is None and self._real_time and time.monotonic() > self._silent_at_s:
             self._mark_down("it gives no frames")
         return frame
 
@@ -108,6 +108,10 @@ class Capture:
         """It has ended or been stopped, and every frame has been taken."""
         return self._slots.drained and not self._error
 
+    @property
+    def _real_time(self) -> bool:
+        return self._source.live and not self._keep_all
+
     def _run(self) -> None:
         try:
             self._play_and_retry()
@@ -126,7 +130,7 @@ class Capture:
             began_s, began_seq = time.monotonic(), self.next_seq
             try:
                 self._play()
-                if self._source.live and not self._keep_all:
+                if self._real_time:
                     raise SourceDown("the stream ended")
                 if self._source.live or not self.config.loop or self.next_seq == began_seq:
                     return
@@ -146,7 +150,10 @@ class Capture:
         feed = Feed(self._claim, self._stopping, self._warn, self._keep_all)
         with closing(self._source.pictures(feed)) as pictures:
             began_ns = time.monotonic_ns()
-            for picture in pictures:
+            for count, picture in enumerate(pictures):
+                # What comes after a silence may have sat in a buffer, which only reopening empties.
+                if count and self._real_time and time.monotonic_ns() - began_ns > self.config.timeout_s * 1e9:
+                    raise SourceDown("it stalled")
                 self._deliver(picture, picture.arrived_ns or began_ns)
                 began_ns = time.monotonic_ns()
 
@@ -164,7 +171,7 @@ class Capture:
             np.copyto(slot, picture.image)
         capture_ms = (time.monotonic_ns() - began_ns) / 1e6
 
-        self._silent_at_s = float("inf")
+        self._silent_at_s = math.inf
         if self.state != "running":
             self._mark_up(format)
         self._of_format = self._of_format + 1 if format == self._format else 0
@@ -190,7 +197,10 @@ class Capture:
         # Deadlines are absolute, so the rate does not drift; but lost time is not made up in a burst.
         now_s = time.monotonic()
         self._due_s = max(self._due_s + period_s, now_s - (period_s if self._of_format > 1 else 0))
-        self._stopping.wait(self._due_s - now_s)
+        if self._due_s > now_s:
+            self._stopping.wait(self._due_s - now_s)
+        else:
+            time.sleep(0)  # a source that is never early must still give up the GIL
 
     def _mark_up(self, format: Format) -> None:
         with self._state_lock:
@@ -204,7 +214,7 @@ class Capture:
         with self._state_lock:
             if self._stopping.is_set() or self.state == "finished":
                 return
-            self.reason, self._silent_at_s = redact(reason), float("inf")
+            self.reason, self._silent_at_s = redact(reason), math.inf
             if self.state != "down":
                 self.state = "down"
                 self._log.warning("source_down", reason=self.reason)

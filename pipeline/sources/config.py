@@ -32,9 +32,10 @@ _KEY_KINDS: dict[str, tuple[Kind, ...]] = {
     "controls": ("usb", "csi"),
     "output": ("daemon",),
     "server_key": ("daemon",),
-    "client_key": ("daemon",),
+    "secret_key": ("daemon",),
 }
-_USER_INFO = re.compile(r"(://[^\s/:]*:)(?!\d+/)\S*@")
+# People type passwords with / @ and spaces unescaped, so everything up to the last @ is hidden.
+_USER_INFO = re.compile(r"(:/+[^\s/:]*:).*@")
 _SECRET = re.compile(
     r"""(?i)(\b\w*(?:pass|password|passwd|passphrase|pwd?|token|secret|key|auth)=)("[^"]*"|'[^']*'|[^\s&]+)"""
 )
@@ -58,7 +59,7 @@ class SourceConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     memory: Literal["auto", "copy", "mapped"] = "auto"
     output: str | None = None
     server_key: Path | None = None
-    client_key: Path | None = None
+    secret_key: Path | None = None
 
     @classmethod
     def read(cls, table: Mapping[str, Any], folder: Path = Path()) -> SourceConfig:
@@ -101,7 +102,7 @@ def _kind(uri: str) -> Kind:
     for scheme, kind in _SCHEMES.items():
         if uri.lower().startswith(scheme):
             return kind
-    if re.match(r"\w+://", uri):
+    if re.search(r"://|^\w+:/", uri):
         raise ConfigError(f"uri {redact(uri)} has an unknown scheme; use a path, or {', '.join(_SCHEMES)}")
     return "usb" if re.fullmatch(r"[0-9]+|/dev/(?!shm/|fd/|stdin).+", uri) else "file"
 

@@ -85,7 +85,7 @@ def _read(path: Path, name: PixelFormat | None) -> tuple[np.ndarray, Format]:
     if name == "bgra":
         whole = cv2.imdecode(data, cv2.IMREAD_UNCHANGED)
         if whole is not None and whole.shape == (*image.shape[:2], 4) and whole.dtype.kind == "u":
-            image = np.dstack([image, (whole[..., 3] >> 8 * (whole.itemsize - 1)).astype(np.uint8)])
+            image = np.dstack([image, (whole[..., 3] // 256 ** (whole.itemsize - 1)).astype(np.uint8)])
     try:
         return image, Format.of(image.shape, image.dtype)
     except ConfigError as error:

@@ -15,10 +15,18 @@ from pipeline.sources.demo import Demo
 from pipeline.sources.gst import Csi, Gst
 from pipeline.sources.images import SUFFIXES, Images
 from pipeline.sources.network import Network
+from pipeline.sources.upstream import Upstream
 from pipeline.sources.usb import Usb
 from pipeline.sources.video import Video
 
-_KINDS: dict[Kind, type[Source]] = {"demo": Demo, "usb": Usb, "csi": Csi, "gst": Gst, "network": Network}
+_KINDS: dict[Kind, type[Source]] = {
+    "demo": Demo,
+    "usb": Usb,
+    "csi": Csi,
+    "gst": Gst,
+    "network": Network,
+    "daemon": Upstream,
+}
 
 
 def source_for(config: SourceConfig) -> Source:
@@ -42,4 +50,5 @@ def _file_kind(path: Path) -> type[Source]:
         from pipeline.recording.source import Recording  # it builds on this package
 
         return Recording
-    return Images if suffix != ".gif" and cv2.haveImageReader(str(path)) else Video
+    still = suffix != ".gif" and cv2.haveImageReader(os.fsencode(path))  # type: ignore[arg-type]
+    return Images if still else Video

@@ -21,6 +21,7 @@ from pipeline.sources.base import (
     SourceDown,
 )
 from pipeline.sources.layout import format_named
+from pipeline.sources.truncation import is_whole_jpeg
 from stages.errors import ConfigError
 from stages.format import Format
 
@@ -116,7 +117,4 @@ class Network(Source):
 def _whole(packet: Packet) -> bool:
     if packet.is_corrupt or not packet.size:
         return False
-    if packet.stream.codec_context.name != "mjpeg":
-        return True
-    data = bytes(packet)
-    return data.rfind(b"\xff\xd9") > data.rfind(b"\xff\xda")  # the image ends after its last scan starts
+    return packet.stream.codec_context.name != "mjpeg" or is_whole_jpeg(bytes(packet))

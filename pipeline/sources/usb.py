@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from pipeline.sources.base import OPEN_TIMEOUT_S, Feed, Picture, Pictures, Probe, Source, SourceDown
+from pipeline.sources.truncation import is_whole_jpeg
 from stages.errors import ConfigError
 from stages.format import Format, Space
 from stages.schema import suggest
@@ -55,7 +56,7 @@ class Usb(Source):
         finally:
             camera.release()
 
-    def _stream(self, camera: cv2.VideoCapture, space: Space | None, feed: Feed) -> Pictures:
+    def _stream(self, camera: cv2.VideoCapture, fourcc: str | None, feed: Feed) -> Pictures:
         format: Format | None = None
         deadline_s = time.monotonic() + max(self.config.timeout_s, OPEN_TIMEOUT_S)
         while not feed.stopping.is_set():
@@ -67,8 +68,8 @@ class Usb(Source):
                     raise SourceDown("it was unplugged, is in use, or lacks USB bandwidth")
                 continue
             arrived_ns = time.monotonic_ns()
-            read, image = camera.retrieve(feed.claim(format) if format else None)
-            if not read or not (found := _format_of(image, space, camera)):
+            image = _retrieve(camera, fourcc, feed.claim(format) if format else None)
+            if image is None or not (found := _format_of(image, _RAW.get(fourcc or ""), camera)):
                 continue  # a frame damaged on the cable
             if format is None:
                 self._report_mode(camera, found, feed)
@@ -82,8 +83,8 @@ class Usb(Source):
             )
             deadline_s = time.monotonic() + self.config.timeout_s
 
-    def _set_mode(self, camera: cv2.VideoCapture) -> Space | None:
-        """The raw layout in which frames will come, or None for BGR. Drivers need this order."""
+    def _set_mode(self, camera: cv2.VideoCapture) -> str | None:
+        """The camera's format if frames will come in it, or None for BGR. Drivers need this order."""
         if fourcc := _FOURCCS.get(self.config.format or ""):
             camera.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*fourcc))
         if self.config.size:
@@ -91,8 +92,9 @@ class Usb(Source):
             camera.set(cv2.CAP_PROP_FRAME_HEIGHT, self.config.size[1])
         if self.config.fps:
             camera.set(cv2.CAP_PROP_FPS, self.config.fps)
-        space = _RAW.get(_fourcc(camera)) if self.config.format in (None, *_FOURCCS) else None
-        return space if space and camera.set(cv2.CAP_PROP_CONVERT_RGB, 0) else None
+        fourcc = _fourcc(camera)
+        as_it_is = fourcc == "MJPG" or (fourcc in _RAW and self.config.format in (None, *_FOURCCS))
+        return fourcc if as_it_is and camera.set(cv2.CAP_PROP_CONVERT_RGB, 0) else None
 
     def _report_mode(self, camera: cv2.VideoCapture, format: Format, feed: Feed) -> None:
         config, fps = self.config, camera.get(cv2.CAP_PROP_FPS)
@@ -129,6 +131,14 @@ def why_closed(device: str) -> str:
 
 def _fourcc(camera: cv2.VideoCapture) -> str:
     return (int(camera.get(cv2.CAP_PROP_FOURCC)) & 0xFFFFFFFF).to_bytes(4, "little").decode("latin-1")
+
+
+def _retrieve(camera: cv2.VideoCapture, fourcc: str | None, slot: np.ndarray | None) -> np.ndarray | None:
+    read, image = camera.retrieve(None if fourcc == "MJPG" else slot)
+    if read and fourcc == "MJPG" and image.ndim < 3:
+        # Decoded here, since for a damaged JPEG the camera's own decoder repeats the frame before.
+        return cv2.imdecode(image, cv2.IMREAD_COLOR) if is_whole_jpeg(image.tobytes()) else None
+    return image if read else None
 
 
 def _format_of(image: np.ndarray, space: Space | None, camera: cv2.VideoCapture) -> Format | None:

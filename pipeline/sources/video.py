@@ -16,6 +16,7 @@ from stages.format import Format
 
 # A damaged packet fails one read, just as the end of the file does, so a few more tell them apart.
 _READS_PAST_DAMAGE = 100
+_TEXT = cv2.VideoWriter.fourcc(*"ansi")  # FFmpeg would play a text file as a terminal's screen
 _MAX_FPS = 1000  # a container with no rate gives its clock's instead
 
 
@@ -46,10 +47,11 @@ class Video(Source):
         path = self.config.uri
         if not os.access(path, os.R_OK):
             raise ConfigError(f"cannot read {path}: it is missing, or permission is denied")
-        video = cv2.VideoCapture(path, cv2.CAP_FFMPEG)
+        # As bytes, since a name that is not UTF-8 crashes OpenCV as a string.
+        video = cv2.VideoCapture(os.fsencode(path), cv2.CAP_FFMPEG)  # type: ignore[call-overload]
         try:
             read, first = video.read()
-            if not read:
+            if not read or video.get(cv2.CAP_PROP_FOURCC) == _TEXT:
                 cause = "it is truncated, with no whole frame or no index" if is_truncated(path) else ""
                 raise ConfigError(f"cannot read {path}: {cause or 'it is not a video or an image'}")
             yield video, first

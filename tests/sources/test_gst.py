@@ -1,0 +1,133 @@
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from pipeline.sources.gst_child import LAUNCHER
+from stages.raw import decode_on_cpu
+
+pytestmark = pytest.mark.skipif(not shutil.which(LAUNCHER), reason="needs GStreamer")
+
+
+def children():
+    pids = " ".join(path.read_text() for path in Path("/proc/self/task").glob("*/children")).split()
+    return [int(pid) for pid in pids if Path(f"/proc/{pid}/comm").read_text().startswith("gst-launch")]
+
+
+@pytest.mark.parametrize(
+    ("caps", "space", "row_bytes", "rows"),
+    [
+        ("YUY2", "yuyv", 132, 34),
+        ("UYVY", "uyvy", 132, 34),
+        ("NV12", "nv12", 66, 51),
+        ("BGRx", "bgrx", 264, 34),
+        ("BGR", "bgr", 198, 34),
+    ],
+)
+def test_frames_are_gstreamers_own_bytes_less_the_padding(caps, space, row_bytes, rows, start, tmp_path):
+    pipeline = f"videotestsrc num-buffers=5 pattern=ball ! video/x-raw,format={caps},width=66,height=34"
+    subprocess.run(
+        [LAUNCHER, "-q", *pipeline.split(), "!", "filesink", "location=raw"], cwd=tmp_path, check=True
+    )
+    expected = np.fromfile(tmp_path / "raw", np.uint8).reshape(5, rows, -1)[..., :row_bytes]
+    frames = start(f"gst:{pipeline} ! appsink drop=true", keep_all=True).rest()
+    assert {frame.format.space for frame in frames} == {space}
+    assert np.array_equal([frame.image.reshape(rows, -1) for frame in frames], expected)
+
+
+@pytest.mark.parametrize("format", [None, "bgr", "nv12", "bgra"])
+def test_other_layouts_are_converted(format, start):
+    frame = start("gst:videotestsrc pattern=blue ! video/x-raw, format=I420", format=format).next()
+    assert (format or "") in str(frame.format)
+    assert np.allclose(decode_on_cpu(frame.image, frame.format)[..., :3], (255, 0, 0), atol=4)
+
+
+def test_the_size_may_change_in_mid_stream(start, tmp_path):
+    images = [np.random.default_rng(side).integers(0, 256, (side, 27, 3), np.uint8) for side in (9, 20, 9)]
+    for index, image in enumerate(images):
+        cv2.imwrite(str(tmp_path / f"a b{index}.png"), image)
+    uri = f'gst:multifilesrc location="{tmp_path}/a b%d.png" caps=image/png ! pngdec'
+    frames = start(uri, keep_all=True, format="bgr").rest()
+    assert [frame.image.tolist() for frame in frames] == [image.tolist() for image in images]
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "words"),
+    [
+        ("nosuchsrc", 'no element "nosuchsrc"'),
+        ("filesrc location=/no/such ! pngdec", "filesrc0: Resource not found"),
+    ],
+)
+def test_a_pipeline_that_fails_says_why(pipeline, words, start):
+    capture = start(f"gst:{pipeline}")
+    capture.until(lambda: words in capture.reason)
+    assert len(capture.events("source_down")) == 1
+
+
+def test_without_gstreamer_the_mend_is_named(start, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    capture = start("csi://0")
+    capture.until_down()
+    assert "install gstreamer1.0-tools" in capture.reason
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_dead_or_hung_child_is_replaced(fault, start):
+    descriptors = len(os.listdir("/proc/self/fd"))
+    capture = start("gst:videotestsrc is-live=true", timeout_s=1)
+    first = capture.next()
+    os.kill(*children(), fault)
+    assert capture.next(lambda frame: frame.epoch > first.epoch).seq > first.seq
+    assert len(capture.events("source_down")) == capture.reconnects == 1
+
+    os.kill(*children(), signal.SIGSTOP)
+    began_s = time.monotonic()
+    capture.stop()
+    assert time.monotonic() - began_s < 2
+    capture.until(lambda: capture.state == "finished")
+    assert (children(), len(os.listdir("/proc/self/fd"))) == ([], descriptors)
+
+
+def test_a_frame_that_waited_too_long_is_not_given(start):
+    capture = start("gst:videotestsrc is-live=true", timeout_s=0.3)
+    seq = capture.next().seq
+    capture.until(lambda: capture.next_seq > seq + 3, taking=False)
+    os.kill(*children(), signal.SIGSTOP)
+    capture.until(lambda: capture.state == "down", taking=False)
+    assert capture.next().epoch == 1
+    assert capture.dropped["stale"] == 2
+
+
+def test_csi_asks_argus_for_the_mode_and_stops_it_cleanly(start, tmp_path, monkeypatch):
+    # Only NVIDIA's two elements are swapped, for a test pattern. Argus too prints on standard output.
+    (tmp_path / LAUNCHER).write_text(
+        f"""#!/bin/sh
+        printf '%s\\n' "$@" > {tmp_path}/asked
+        echo 'GST_ARGUS: Available Sensor modes :'
+        exec {shutil.which(LAUNCHER)} $(echo "$*" | sed 's/nvarguscamerasrc[^!]*/videotestsrc is-live=true /
+            s/(memory:NVMM)//; s/nvvidconv[^!]*/videoconvert /')
+        """
+    )
+    (tmp_path / LAUNCHER).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    statuses, wait = [], subprocess.Popen.wait
+    monkeypatch.setattr(
+        subprocess.Popen, "wait", lambda *a, **k: statuses.append(wait(*a, **k)) or statuses[-1]
+    )
+
+    capture = start("csi://1", size=[64, 48], fps=29.97, controls={"gainrange": "1 4", "flip_method": 2})
+    assert str(capture.next().format) == "64×48 nv12 uint8"
+    assert (tmp_path / "asked").read_text().splitlines()[2:10] == [
+        *("nvarguscamerasrc", "sensor-id=1", "gainrange=1 4", "!"),
+        "video/x-raw(memory:NVMM),format=NV12,width=64,height=48,framerate=2997/100",
+        *("!", "nvvidconv", "flip-method=2"),
+    ]
+    capture.stop()
+    capture.until(lambda: capture.state == "finished")
+    assert statuses[-1] >= 0  # it exited, and no signal killed it

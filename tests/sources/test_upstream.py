@@ -1,0 +1,82 @@
+import contextlib
+import itertools
+import socket
+import threading
+import time
+
+import pytest
+
+from pipeline.executors.base import Result
+from pipeline.executors.cpu import CpuBackend
+from pipeline.publish.config import PublishConfig
+from pipeline.publish.publisher import Publisher
+from pipeline.sources import probe
+from stages.format import Format
+
+MASK = Format(8, 6, 1, space="mask")
+HSV = Format(12, 4, space="hsv")
+
+
+@contextlib.contextmanager
+def daemon(endpoint, formats):
+    """Publishes frames filled with 255 while the event that it gives is set."""
+    playing, done = threading.Event(), threading.Event()
+
+    def play():
+        for seq in itertools.takewhile(lambda _: not done.wait(0.01), itertools.count()):
+            if playing.is_set():
+                reservation = publisher.reserve(formats)
+                for image in reservation.into.values():
+                    image.fill(255)
+                publisher.publish(
+                    reservation, Result(reservation.into, {}), seq, time.time_ns(), time.monotonic_ns()
+                )
+
+    with Publisher(PublishConfig(endpoint=endpoint), "first", CpuBackend()) as publisher:
+        publisher.offer(formats, list(formats)[:1])
+        playing.set()
+        thread = threading.Thread(target=play)
+        thread.start()
+        try:
+            yield playing
+        finally:
+            done.set()
+            thread.join()
+
+
+@pytest.fixture(params=["ipc", "tcp"])
+def endpoint(request, tmp_path_factory):
+    if request.param == "ipc":
+        return f"ipc://{tmp_path_factory.mktemp('up')}/first.sock"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"tcp://127.0.0.1:{free.getsockname()[1]}"
+
+
+def test_it_may_start_first_and_follows_a_restart(endpoint, start):
+    capture = start(endpoint)
+    assert probe(capture.config).format is None
+    with daemon(endpoint, {"mask": MASK}):
+        first = capture.next()
+    with daemon(endpoint, {"hsv": HSV}):
+        second = capture.next(lambda frame: frame.format != MASK)
+    assert (first.format, second.format) == (MASK, HSV)
+    assert first.image.min() == second.image.min() == 255
+    assert second.epoch > first.epoch
+
+
+def test_a_stalled_daemons_last_frame_is_not_new(endpoint, start):
+    with daemon(endpoint, {"mask": MASK, "hsv": HSV}) as playing:
+        capture = start(endpoint, output="hsv", timeout_s=0.5)
+        assert capture.next().format == HSV
+        playing.clear()
+        capture.until_down()
+        assert capture.take(1.5) is None
+        playing.set()
+        assert capture.next().epoch > 0
+
+
+def test_an_unknown_output_lists_the_names(endpoint, start):
+    with daemon(endpoint, {"mask": MASK}):
+        capture = start(endpoint, output="musk")
+        capture.until(lambda: "mask" in capture.reason)
+        assert capture.state == "down"

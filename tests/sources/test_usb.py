@@ -1,0 +1,145 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import zlib
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.timeout(60)
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    if not shutil.which("gcc") or not Path("/usr/include/linux/videodev2.h").exists():
+        pytest.skip("needs gcc and the Linux headers, to build a fake V4L2 device")
+    library = tmp_path_factory.mktemp("v4l2") / "fake.so"
+    source = Path(__file__).with_name("fake_v4l2.c")
+    subprocess.run(["gcc", "-std=gnu11", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+    return library
+
+
+class Camera:
+    """The fake device, and a process that reads it."""
+
+    def __init__(self, folder, driver):
+        self.folder, self.driver, self.seen = folder, driver, []
+
+    def plug(self, width=64, height=48, frame=None):
+        frame = frame or np.random.default_rng(width).bytes(width * height * 2)
+        (self.folder / "frame").write_bytes(frame)
+        (self.folder / "new").write_text(f"{width} {height}")
+        (self.folder / "new").rename(self.folder / "mode")
+        return zlib.crc32(frame)
+
+    def read(self, uri="/dev/video77", **keys):
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "tests.sources.reader", json.dumps({"uri": uri, **keys})],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd=Path(__file__).parents[2],
+            env={**os.environ, "LD_PRELOAD": str(self.driver), "FAKE_CAMERA": str(self.folder)},
+        )
+
+    def next(self, name):
+        for line in self.process.stdout:
+            self.seen.append(json.loads(line))
+            if self.seen[-1]["event"] == name:
+                return self.seen[-1]
+        raise AssertionError(f"no {name} in {self.seen}")
+
+    def log(self):
+        return [event["event"] for event in self.seen if event["event"] != "frame"]
+
+
+@pytest.fixture
+def camera(tmp_path, driver):
+    camera = Camera(tmp_path, driver)
+    yield camera
+    camera.process.kill()
+    camera.process.wait()
+
+
+@pytest.mark.parametrize(("format", "bits"), [(None, 16), ("yuyv", 16), ("uyvy", 16), ("nv12", 12)])
+def test_raw_frames_are_handed_on_untouched(format, bits, camera):
+    crc = camera.plug(frame=np.random.default_rng(0).bytes(64 * 48 * bits // 8))
+    camera.read(77, format=format, size=[64, 48], fps=50)
+    for _ in range(3):
+        frame = camera.next("frame")
+        assert (frame["format"], frame["crc"]) == (f"64×48 {format or 'yuyv'} uint8", crc)
+    assert camera.log() == ["source_up"]
+
+
+def test_mjpg_is_decoded(camera):
+    jpeg = cv2.imencode(".jpg", np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8))[1]
+    camera.plug(frame=jpeg.tobytes())
+    camera.read(format="mjpg")
+    for _ in range(3):
+        assert camera.next("frame")["crc"] == zlib.crc32(cv2.imdecode(jpeg, cv2.IMREAD_COLOR))
+
+
+def test_what_was_not_granted_is_reported(camera):
+    camera.plug()
+    camera.read(size=[1920, 1080], fps=60, controls={"gain": 500, "zoom": 2})
+    mode = camera.next("source_mode_not_granted")
+    assert mode["asked"] == {"size": [1920, 1080], "fps": 60}
+    assert mode["granted"] == {"size": [64, 48], "format": "yuyv", "fps": 50}
+    controls = [camera.next("source_control_not_granted") for _ in range(2)]
+    assert [(event["control"], event["granted"]) for event in controls] == [("gain", 100), ("zoom", None)]
+    assert camera.next("frame")["format"] == "64×48 yuyv uint8"
+
+
+def test_it_comes_back_at_another_size_with_its_controls(camera):
+    camera.read(controls={"exposure": 150})
+    assert "not plugged in" in camera.next("source_down")["reason"]
+    camera.plug()
+    first = camera.next("frame")
+    (camera.folder / "mode").unlink()
+    camera.next("source_down")
+    crc = camera.plug(32, 24)
+    camera.next("source_up")
+    frame = camera.next("frame")
+    assert (frame["format"], frame["crc"]) == ("32×24 yuyv uint8", crc)
+    assert frame["epoch"] > first["epoch"]
+    assert camera.log() == ["source_down", "source_up"] * 2
+    assert (camera.folder / "controls").read_text().split() == ["auto=1", "exposure=150"] * 2
+
+
+def test_a_stall_is_reported_and_does_not_hold_up_the_exit(camera):
+    camera.plug()
+    camera.read(timeout_s=0.5)
+    for _ in range(2):
+        (camera.folder / "stall").unlink(missing_ok=True)
+        camera.next("source_up")
+        camera.next("frame")
+        (camera.folder / "stall").touch()
+        assert "no frames" in camera.next("source_down")["reason"]
+    began_s = time.monotonic()
+    camera.process.stdin.close()
+    assert camera.process.wait() == 0
+    assert time.monotonic() - began_s < 2
+
+
+def test_a_jpeg_cut_short_is_not_a_frame(camera):
+    camera.plug(frame=cv2.imencode(".jpg", np.zeros((48, 64, 3), np.uint8))[1].tobytes())
+    camera.read(format="mjpg", timeout_s=0.5)
+    camera.next("frame")
+    os.truncate(camera.folder / "frame", (camera.folder / "frame").stat().st_size - 10)
+    camera.next("source_down")
+
+
+def test_after_the_daemon_was_paused_the_camera_is_reopened(camera):
+    camera.plug()
+    camera.read(timeout_s=0.3, controls={"gain": 5})
+    camera.next("frame")
+    camera.process.send_signal(signal.SIGSTOP)
+    time.sleep(0.5)
+    camera.process.send_signal(signal.SIGCONT)
+    camera.next("source_up")
+    assert (camera.folder / "controls").read_text().split() == ["gain=5"] * 2
