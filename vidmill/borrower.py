@@ -7,13 +7,12 @@ import select
 import socket
 import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from vidmill.frame import Frame
 from vidmill.ring import Ring
-from vidmill.wire import read_frame
+from vidmill.wire import read_slot
 
 Lease = tuple[Ring, int, int]  # the arguments of Ring.release
 Taken = tuple[Frame, Lease | None]
@@ -69,18 +68,21 @@ class Borrower:
             if stamp <= self._stamp:
                 break
             permit = ring.hold(slot, stamp) if hold else None
-            lent = borrow and permit is not None
-            taken = None
-            try:
-                parts: Any = ring.parts(slot) if lent else ring.copy(slot, stamp, _own_copy)
-                if parts:
-                    self._stamp = stamp
-                    taken = read_frame(output, *parts)
-            finally:
-                if permit is not None and not (lent and taken):
+            if borrow and permit is not None:
+                self._stamp = stamp
+                try:
+                    return read_slot(output, *ring.parts(slot)), (ring, slot, permit)
+                except BaseException:
                     ring.release(slot, permit)
-            if taken:
-                return taken, (ring, slot, permit) if lent and permit else None
+                    raise
+            try:
+                parts = ring.copy(slot, stamp, _own_copy)
+            finally:
+                if permit is not None:
+                    ring.release(slot, permit)
+            if parts:
+                self._stamp = stamp
+                return read_slot(output, *parts), None
         return None
 
 

@@ -8,7 +8,7 @@ import os
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from os import PathLike
 from typing import Any
 
@@ -85,17 +85,9 @@ class Subscriber:
         """A frame not yet seen, in the caller's own array. Raises TimeoutError after `timeout` seconds."""
         return self._next(timeout, borrow=False)[0]
 
-    @contextmanager
-    def borrow(self, timeout: float | None = None) -> Iterator[Frame]:
-        """As `recv`, with no copy: the image is read-only, and good until the block ends."""
-        frame, lease = self._next(timeout, borrow=True)
-        try:
-            if not lease:
-                frame.image.flags.writeable = False
-            yield frame
-        finally:
-            if lease:
-                Ring.release(*lease)
+    def borrow(self, timeout: float | None = None) -> AbstractContextManager[Frame]:
+        """As `recv`, with no copy: the image is read-only, and good until the `with` block ends."""
+        return _Loan(self, timeout)
 
     def close(self) -> None:
         self._closed = True
@@ -241,6 +233,21 @@ class Subscriber:
             return f"no new frame from {where} in {timeout} s"
         keys = ", and are the keys right" if where.startswith("tcp://") else ""
         return f"no answer from {where} in {timeout} s; is the daemon running{keys}?"
+
+
+class _Loan:
+    def __init__(self, subscriber: Subscriber, timeout: float | None) -> None:
+        self._subscriber, self._timeout = subscriber, timeout
+
+    def __enter__(self) -> Frame:
+        frame, self._lease = self._subscriber._next(self._timeout, borrow=True)
+        if not self._lease:
+            frame.image.flags.writeable = False  # so that code works alike wherever the frame came from
+        return frame
+
+    def __exit__(self, *error: object) -> None:
+        if self._lease:
+            Ring.release(*self._lease)
 
 
 def _check_options(output: str | None, queue: int | None, encoding: str, quality: int) -> None:

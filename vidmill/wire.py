@@ -1,4 +1,4 @@
-"""The wire format: topics, headers and pixels. Nothing that arrives is trusted."""
+"""The wire format: topics, headers and pixels. No message is trusted."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ BLOB_DTYPE: Any = {
     "offsets": [0, 4, 8, 12, 16, 24, 32],
     "itemsize": 40,
 }
+_JSON = json.JSONDecoder()
 _BLOB = np.dtype(BLOB_DTYPE)
 _PIXELS = {"uint8": np.dtype("uint8"), "float32": np.dtype("<f4")}
 _REQUIRED = {
@@ -89,9 +90,23 @@ def read_frame(output: str, header_json: bytes | memoryview, payload: memoryview
     if header["encoding"] != "raw":
         image = _decode(header["encoding"], payload, shape, dtype)
     elif len(payload) == math.prod(shape) * dtype.itemsize:
-        image = np.ndarray(shape, dtype, payload)
+        image = np.require(np.ndarray(shape, dtype, payload), requirements=["ALIGNED"])
     else:
         raise WireError(f"{len(payload)} bytes came for a {dtype} frame of shape {shape}")
+    return _frame(output, header, image)
+
+
+def read_slot(output: str, header_json: bytes | memoryview, pixels: memoryview) -> Frame:
+    """As `read_frame`, for the daemon's own ring, where checking each field would add a fifth to latency."""
+    try:
+        header = _JSON.raw_decode(str(header_json, "utf-8"))[0]
+        dtype = _BLOB if "found" in header else _PIXELS[header["dtype"]]
+        return _frame(output, header, np.ndarray(header["shape"], dtype, pixels))
+    except (ValueError, TypeError, KeyError) as error:
+        raise WireError(f"the ring holds a damaged header: {error}") from None
+
+
+def _frame(output: str, header: dict[str, Any], image: np.ndarray) -> Frame:
     return Frame(
         image,
         output,
@@ -101,7 +116,7 @@ def read_frame(output: str, header_json: bytes | memoryview, payload: memoryview
         header["captured_ns"],
         header["monotonic_ns"],
         header["stage_ms"],
-        header.get("space") or ("blobs" if dtype.names else "gray" if len(shape) == 2 else "bgr"),
+        header.get("space") or ("blobs" if image.ndim == 1 else "gray" if image.ndim == 2 else "bgr"),
         header.get("found"),
     )
 

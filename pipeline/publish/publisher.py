@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -18,12 +17,12 @@ from stages.format import Format
 from vidmill.wire import BLOB_DTYPE, VERSION
 
 
-@dataclass
 class Reservation:
     """One frame's ring slots. Pass `into` to the executor, then `publish` or `abandon` it once."""
 
-    into: dict[str, np.ndarray] = field(default_factory=dict)
-    slots: list[tuple[str, RingWriter, int]] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.into: dict[str, np.ndarray] = {}
+        self.slots: list[tuple[str, RingWriter, int]] = []
 
 
 class Publisher:
