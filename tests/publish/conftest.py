@@ -1,0 +1,3 @@
+from tests.publish.rig import endpoint, ipc
+
+__all__ = ["endpoint", "ipc"]

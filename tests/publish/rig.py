@@ -1,0 +1,141 @@
+"""A real publisher whose frames the test chooses, in this process or as `python -m tests.publish.rig`."""
+
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zmq
+
+from pipeline.executors.base import Backend, Result
+from pipeline.publish import PublishConfig, Publisher
+from stages.format import Format
+
+ROOT = Path(__file__).parents[2]
+WAIT_S = 30
+FORMATS = {
+    "source": Format(64, 48),
+    "level": Format(33, 7, 1, "float32", "gray"),
+    "mask": Format(64, 48, 1, space="mask"),
+}
+
+
+def until(condition):
+    deadline = time.monotonic() + WAIT_S
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
+    return value
+
+
+def free_tcp():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+
+
+@pytest.fixture
+def ipc():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # pytest's own paths can be too long for a socket
+        yield f"ipc://{folder}/front.sock"
+
+
+@pytest.fixture(params=["ipc", "tcp"])
+def endpoint(request, ipc):
+    return ipc if request.param == "ipc" else free_tcp()
+
+
+def is_whole(frame):
+    return bool((frame.image == frame.seq % 251).all())
+
+
+class Rig(Publisher):
+    """Every pixel of a frame is its seq modulo 251, unless the test gives an image."""
+
+    def __init__(self, endpoint, formats=FORMATS, outputs=("mask",), backend=None, **keys):
+        super().__init__(PublishConfig(endpoint, **keys), "front", backend or Backend())
+        self.seq = 0
+        try:
+            self.offer(formats, outputs)
+        except BaseException:
+            self.close()
+            raise
+
+    def step(self, image=None):
+        """Publish a frame, and say which outputs it was downloaded for."""
+        reservation = self.reserve(sorted(self.wanted))
+        for array in reservation.into.values():
+            array[...] = self.seq % 251 if image is None else image
+        self.finish(reservation)
+        return set(reservation.into)
+
+    def finish(self, reservation, result=None):
+        result = result or Result(reservation.into, {"hsv": 0.25})
+        self.publish(reservation, result, self.seq, time.time_ns(), time.monotonic_ns())
+        self.seq += 1
+
+    def join(self, subscriber, name="mask", count=1):
+        """Wait until the publisher knows of the subscriber."""
+        until(lambda: self.subscribers.get(name, 0) >= count)
+        return subscriber
+
+    @contextmanager
+    def running(self, period_s=0.003, image=None):
+        stop = threading.Event()
+
+        def run():
+            while not stop.wait(period_s):
+                self.step(image)
+
+        thread = threading.Thread(target=run)
+        thread.start()
+        try:
+            yield self
+        finally:
+            stop.set()
+            thread.join()
+
+
+@contextmanager
+def raw_socket(kind):
+    with zmq.Context() as context, context.socket(kind) as raw:
+        raw.linger, raw.rcvtimeo = 0, WAIT_S * 1000
+        yield raw
+
+
+@contextmanager
+def plain(endpoint, topic):
+    with raw_socket(zmq.SUB) as sub:
+        sub.connect(endpoint)
+        sub.subscribe(topic)
+        yield sub
+
+
+@contextmanager
+def python(*arguments):
+    """A child that is killed afterwards."""
+    with subprocess.Popen([sys.executable, *arguments], cwd=ROOT, stdout=subprocess.PIPE, text=True) as child:
+        try:
+            yield child
+        finally:
+            with suppress(ProcessLookupError):
+                child.kill()
+
+
+def rig_process(endpoint, period_s=0.005, width=64, height=48):
+    return python("-m", "tests.publish.rig", endpoint, str(period_s), str(width), str(height))
+
+
+def noise(shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+if __name__ == "__main__":
+    with Rig(sys.argv[1], {"mask": Format(int(sys.argv[3]), int(sys.argv[4]), 1, space="gray")}) as rig:
+        while True:
+            time.sleep(float(sys.argv[2]) if rig.step() else 0.005)

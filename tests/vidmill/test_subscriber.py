@@ -1,0 +1,273 @@
+import os
+import time
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from pipeline.executors.base import Result
+from stages.format import Format
+from tests.publish.rig import FORMATS, WAIT_S, Rig, is_whole, noise, python, rig_process, until
+from vidmill import OutputError, Subscriber
+
+
+def next_where(subscriber, condition):
+    return until(lambda: condition(frame := subscriber.recv(WAIT_S)) and frame)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_recv_gives_the_callers_own_frame(endpoint, name):
+    with Rig(endpoint) as rig, Subscriber(endpoint, name) as sub:
+        rig.join(sub, name)
+        rig.seq = 5
+        rig.step()
+        frame = sub.recv(WAIT_S)
+        for _ in range(200):
+            rig.step()
+    assert (frame.image.shape, frame.image.dtype) == (FORMATS[name].shape, FORMATS[name].element)
+    assert (frame.camera, frame.output, frame.run_id, frame.seq) == ("front", name, rig.run_id, 5)
+    assert (frame.space, frame.stage_ms, frame.missed) == (FORMATS[name].space, {"hsv": 0.25}, 0)
+    assert frame.blobs is None and frame.captured_ns <= time.time_ns()
+    assert is_whole(frame) and frame.image.flags.writeable and frame.image.flags.aligned
+
+
+def test_a_slow_reader_gets_the_newest_frame_once_and_counts_the_rest(endpoint):
+    with Rig(endpoint) as rig, rig.join(Subscriber(endpoint)) as sub:
+        rig.step()
+        assert sub.recv(WAIT_S).output == "mask"
+        for _ in range(3000):  # more than any queue of notices holds
+            rig.step()
+        frame = sub.recv(WAIT_S)
+        assert (frame.seq, frame.missed) == (3000, 2999)
+        with pytest.raises(TimeoutError, match="no new frame"):
+            sub.recv(0.05)
+
+
+def test_a_call_that_timed_out_leaves_no_stale_frame_behind(endpoint):
+    with Rig(endpoint) as rig, rig.join(Subscriber(endpoint)) as sub:
+        with pytest.raises(TimeoutError):
+            sub.recv(0.3)
+        rig.step()
+        assert sub._borrower or sub._link.socket.poll(WAIT_S * 1000)
+        for _ in range(20):
+            rig.step()
+        assert sub.recv(WAIT_S).seq == 20
+
+
+def test_polling_with_no_timeout_gets_frames(endpoint):
+    def poll():
+        try:
+            return sub.recv(0)
+        except TimeoutError:
+            return None
+
+    with Rig(endpoint) as rig, rig.running(), Subscriber(endpoint) as sub:
+        assert until(poll).seq < until(poll).seq
+
+
+def test_a_newcomer_gets_no_frame_from_before_it_came(endpoint):
+    with Rig(endpoint) as rig, rig.join(Subscriber(endpoint)) as first:
+        rig.step()
+        first.recv(WAIT_S)
+        with rig.join(Subscriber(endpoint), count=2) as second, pytest.raises(TimeoutError):
+            second.recv(0.2)
+
+
+def test_a_queue_gives_every_frame_and_shows_gaps(endpoint):
+    with Rig(endpoint) as rig, rig.join(Subscriber(endpoint, queue=50)) as sub:
+        for seq in (0, 1, 2, 7):
+            rig.seq = seq
+            rig.step()
+        frames = list(islice(sub, 4))
+    assert [(frame.seq, frame.missed) for frame in frames] == [(0, 0), (1, 0), (2, 0), (7, 4)]
+    assert all(map(is_whole, frames))
+
+
+def test_a_borrowed_frame_is_shared_and_is_never_overwritten(ipc):
+    with Rig(ipc) as rig, rig.join(Subscriber(ipc)) as sub:
+        reservation = rig.reserve(["mask"])
+        reservation.into["mask"][:] = 0
+        rig.finish(reservation)
+        with sub.borrow(WAIT_S) as frame:
+            assert all(rig.step() for _ in range(500))
+            assert is_whole(frame) and not frame.image.flags.writeable
+            reservation.into["mask"][0, 0] = 9
+            assert frame.image[0, 0] == 9
+
+
+@pytest.mark.parametrize("subscribers", [1, 12])
+def test_borrowers_past_the_limit_get_copies_and_starve_nobody(ipc, subscribers):
+    with Rig(ipc, {"mask": Format(1024, 1024, 1)}) as rig, ExitStack() as stack:
+        subs = [stack.enter_context(Subscriber(ipc)) for _ in range(subscribers)]
+        rig.join(None, count=subscribers)
+        held = []
+        for turn in range(12):
+            assert rig.step()
+            held.append(stack.enter_context(subs[turn % subscribers].borrow(WAIT_S)))
+        for _ in range(30):
+            in_flight = [rig.reserve(["mask"]) for _ in range(3)]
+            for reservation in in_flight:
+                reservation.into["mask"][:] = rig.seq % 251
+                rig.finish(reservation)
+        assert [frame.seq for frame in held] == list(range(12)) and all(map(is_whole, held))
+        assert subs[0].recv(WAIT_S).seq == rig.seq - 1
+
+
+def test_a_killed_borrowers_slot_is_used_again(ipc):
+    code = f"""
+import time, vidmill
+with vidmill.Subscriber({ipc!r}).borrow():
+    print(flush=True)
+    time.sleep(600)
+"""
+
+    def slots_in_use():
+        addresses = set()
+        for _ in range(200):
+            reservation = rig.reserve(["mask"])
+            addresses.add(reservation.into["mask"].ctypes.data)
+            rig.finish(reservation)
+        return len(addresses)
+
+    with Rig(ipc) as rig, rig.join(Subscriber(ipc)), python("-c", code) as child:
+        every_slot = slots_in_use()
+        with rig.running():
+            child.stdout.readline()
+        assert slots_in_use() == every_slot - 1
+        child.kill()
+        child.wait()
+        assert slots_in_use() == every_slot
+
+
+def test_no_frame_is_torn_flat_out(ipc):
+    with rig_process(ipc, 0, 1920, 1080), Subscriber(ipc) as sub, Subscriber(ipc, queue=2) as queued:
+        for _ in range(60):
+            with sub.borrow(WAIT_S) as frame:
+                assert is_whole(sub.recv(WAIT_S)) and is_whole(queued.recv(WAIT_S)) and is_whole(frame)
+
+
+@pytest.mark.parametrize("options", [{}, {"queue": 1}])
+def test_it_starts_first_and_outlives_a_kill_and_restart(endpoint, options):
+    with Subscriber(endpoint, "mask", **options) as sub:
+        with pytest.raises(TimeoutError, match="is the daemon running"):
+            sub.recv(0.3)
+        with rig_process(endpoint):
+            old = sub.recv(WAIT_S)
+        with rig_process(endpoint, width=32):
+            new = next_where(sub, lambda frame: frame.run_id != old.run_id)
+            assert (new.image.shape, new.missed) == ((48, 32), 0) and is_whole(new)
+            assert sub.recv(WAIT_S).seq > new.seq
+
+
+def test_a_dead_daemons_old_frame_is_not_given_out(ipc):
+    with Subscriber(ipc) as sub:
+        with Rig(ipc) as rig:
+            rig.join(sub)
+            rig.step()
+            sub.recv(WAIT_S)
+            reservation = rig.reserve(["mask"])
+            rig.publish(reservation, Result(reservation.into, {}), 1, 0, time.monotonic_ns() - 10**9)
+        with pytest.raises(TimeoutError):
+            sub.recv(0.1)
+
+
+def test_it_follows_a_change_of_size(endpoint):
+    with Rig(endpoint) as rig, Subscriber(endpoint) as sub, rig.running():
+        with sub.borrow(WAIT_S) as before:
+            rig.offer({"mask": Format(10, 20, 1)}, ["mask"])
+            after = next_where(sub, lambda frame: frame.image.shape == (20, 10))
+            assert is_whole(before) and is_whole(after)
+        assert after.run_id == before.run_id
+
+
+def test_an_unknown_output_lists_the_names_until_it_exists(endpoint):
+    with Rig(endpoint, dict.fromkeys(FORMATS)) as rig, rig.running(), Subscriber(endpoint, "masks") as sub:
+        for _ in range(2):
+            with pytest.raises(OutputError, match="source, level, mask") as caught:
+                sub.recv(WAIT_S)
+        assert caught.value.names == list(FORMATS) and not rig.wanted
+
+        def attempt():
+            try:
+                return sub.recv(WAIT_S)
+            except OutputError:
+                return None
+
+        rig.offer(FORMATS | {"masks": FORMATS["mask"]}, ["mask"])
+        assert until(attempt).output == "masks"
+        rig.offer(FORMATS, ["mask"])
+        until(lambda: attempt() is None)
+
+
+@pytest.mark.parametrize("name", ["source", "mask"])
+def test_png_is_exact_and_jpeg_is_opencvs(endpoint, name):
+    image = noise(FORMATS[name].shape)
+    lossy = cv2.imdecode(cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 60])[1], cv2.IMREAD_UNCHANGED)
+    with (
+        Rig(endpoint) as rig,
+        rig.running(image=image),
+        Subscriber(endpoint, name, encoding="png") as png,
+        Subscriber(endpoint, name, encoding="jpeg", quality=60, queue=2) as jpeg,
+    ):
+        np.testing.assert_array_equal(png.recv(WAIT_S).image, image)
+        np.testing.assert_array_equal(jpeg.recv(WAIT_S).image, lossy)
+
+
+def test_an_encoding_that_cannot_hold_the_output_is_refused(ipc):
+    with (
+        Rig(ipc),
+        Subscriber(ipc, "level", encoding="png") as sub,
+        pytest.raises(OutputError, match="float32"),
+    ):
+        sub.recv(WAIT_S)
+
+
+def test_it_asks_for_frames_where_only_the_socket_is_shared(ipc):
+    link = ipc.replace("front", "shared")
+    with Rig(ipc) as rig, rig.running():
+        os.symlink(ipc.removeprefix("ipc://"), link.removeprefix("ipc://"))
+        with Subscriber(link) as sub:
+            assert is_whole(sub.recv(WAIT_S))
+
+
+def test_a_name_finds_the_default_socket_of_a_daemon_that_starts_later(ipc, monkeypatch):
+    monkeypatch.setenv("XDG_RUNTIME_DIR", os.path.dirname(ipc.removeprefix("ipc://")))
+    monkeypatch.setattr("vidmill.endpoints.SERVICE_FOLDER", Path(os.environ["XDG_RUNTIME_DIR"], "service"))
+    with Subscriber("front") as sub:
+        for where in (None, f"ipc://{os.environ['XDG_RUNTIME_DIR']}/service/front.sock"):
+            with Rig(where) as rig, rig.running():
+                next_where(sub, lambda frame, run_id=rig.run_id: frame.run_id == run_id)
+                assert sub._borrower
+    assert os.stat(f"{os.environ['XDG_RUNTIME_DIR']}/vidmill").st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        (["/run/front.sock"], {}, "ipc:///PATH"),
+        (["tcp://127.0.0.1"], {}, "cannot connect"),
+        (["front", "a/b"], {}, "output's name"),
+        (["front"], {"encoding": "gif"}, "raw, jpeg, png"),
+        (["front"], {"quality": 0}, "1 to 100"),
+        (["front"], {"queue": 0}, "1 or more"),
+        (["front"], {"server_key": "a.key"}, "both"),
+        (["front"], {"server_key": "absent.key", "secret_key": "b"}, "absent.key"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, options, message):
+    with pytest.raises(ValueError, match=message):
+        Subscriber(*arguments, **options)
+
+
+def test_the_client_needs_only_numpy_and_pyzmq(ipc):
+    code = f"""
+import sys
+sys.modules.update(dict.fromkeys(["cv2", "msgspec", "numba", "pipeline", "stages", "structlog"]))
+import vidmill
+print(vidmill.Subscriber({ipc!r}).recv().camera)
+"""
+    with Rig(ipc) as rig, rig.running(), python("-c", code) as child:
+        assert child.stdout.read() == "front\n"

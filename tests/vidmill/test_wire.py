@@ -1,0 +1,92 @@
+"""Malformed messages, from a plain publisher that the test runs."""
+
+import json
+import random
+import struct
+from contextlib import suppress
+
+import cv2
+import numpy as np
+import pytest
+import zmq
+
+from stages.format import BLOB, MAX_FRAME_BYTES
+from tests.publish.rig import WAIT_S, raw_socket
+from vidmill import Subscriber, WireError, wire
+
+HEADER = {
+    "v": 1,
+    "camera": "front",
+    "run_id": "a",
+    "seq": 3,
+    "captured_ns": 1,
+    "monotonic_ns": 2,
+    "shape": [2, 3],
+    "dtype": "uint8",
+    "encoding": "raw",
+    "stage_ms": {},
+}
+PNG = cv2.imencode(".png", np.zeros((2, 3), np.uint8))[1].tobytes()
+HUGE_PNG = PNG[:16] + struct.pack(">II", 30000, 30000) + PNG[24:]
+
+
+def message(payload=b"abcdef", **changes):
+    return [json.dumps(HEADER | changes).encode(), payload]
+
+
+MALFORMED = [
+    [],
+    [b"{}"],
+    [*message(), b"more"],
+    [b"\xff", b""],
+    [b"[1]", b""],
+    [b"[" * 60000, b""],
+    [b" " * 70000 + message()[0], b"abcdef"],
+    message(v=2),
+    message(b"short"),
+    message(seq="3"),
+    message(shape=[10**6, 10**6, 3]),
+    message(shape=[-2, -3]),
+    message(shape=[2.0, 3]),
+    message(b"", shape=[0, 10**30]),
+    message(dtype="object"),
+    message(dtype=[["x", "O"]]),
+    message(encoding="pickle"),
+    message(encoding="jpeg"),
+    message(PNG[:30], encoding="png"),
+    message(HUGE_PNG, encoding="png"),
+]
+
+
+def test_each_malformed_message_is_an_error_and_the_next_frame_still_comes(endpoint):
+    with raw_socket(zmq.XPUB) as publisher, Subscriber(endpoint, "mask") as sub:
+        publisher.bind(endpoint)
+        with pytest.raises(TimeoutError):
+            sub.recv(0.3)
+        while publisher.recv() != b"\1mask":
+            pass
+        for parts in MALFORMED:
+            publisher.send_multipart([b"mask", *parts])
+            with pytest.raises(WireError):
+                sub.recv(WAIT_S)
+            publisher.send_multipart([b"mask_2", *message(b"longer")])
+            publisher.send_multipart([b"mask", *message()])
+            assert sub.recv(WAIT_S).image.tobytes() == b"abcdef"
+
+
+@pytest.mark.parametrize("good", [message(), message(PNG, encoding="png")])
+def test_damaged_bytes_give_a_frame_or_a_wire_error(good):
+    chance, errors = random.Random(4), 0
+    for _ in range(1500):
+        parts = [bytearray(part) for part in good]
+        part = chance.choice(parts)
+        part[chance.randrange(len(part))] = chance.choice(b'0-9.e"[]{},:\0\xff')
+        errors += 1
+        with suppress(WireError):
+            assert wire.read_frame("mask", parts[0], memoryview(parts[1])).image.size == 6
+            errors -= 1
+    assert 0 < errors < 1500
+
+
+def test_the_client_and_the_stages_agree():
+    assert (np.dtype(wire.BLOB_DTYPE), wire.MAX_FRAME_BYTES) == (BLOB, MAX_FRAME_BYTES)
