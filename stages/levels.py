@@ -9,12 +9,12 @@ import numpy as np
 from msgspec import Meta
 
 from stages.format import Format
-from stages.schema import Real
+from stages.schema import Real, check_range
 from stages.stage import Stage, Twin, require
 
 Level = Annotated[float, Meta(ge=-1e9, le=1e9)]
 Bound = Annotated[
-    Level | Annotated[tuple[Level, ...], Meta(min_length=1, max_length=4)],
+    float | tuple[float, ...],
     Meta(description="one number for each channel, such as [20, 60, 60]"),
 ]
 
@@ -28,6 +28,10 @@ class InRange(Stage, frozen=True):
 
     low: Bound
     high: Bound
+
+    def __post_init__(self) -> None:
+        check_range("low", self.low, -1e9, 1e9)
+        check_range("high", self.high, -1e9, 1e9)
 
     def output(self, *formats: Format) -> Format:
         given = formats[0]

@@ -11,13 +11,10 @@ from msgspec import Meta
 from stages.border import BORDER_CODES
 from stages.errors import ConfigError
 from stages.format import Format
-from stages.schema import MAX_SIZE, Anchor, Border, Real, Size, matrix_size, pair, place_anchor
+from stages.schema import MAX_SIZE, Anchor, Border, Real, Size, check_range, matrix_size, pair, place_anchor
 from stages.stage import Stage, Twin
 
 MAX_CONVOLVE_SIZE = 63
-
-OddSide = Annotated[int, Meta(ge=0, le=MAX_SIZE)]
-Sigma = Annotated[float, Meta(ge=0, le=1e4)]
 
 
 class Filter(Stage, frozen=True):
@@ -61,15 +58,17 @@ class Gaussian(Filter, frozen=True):
     example = {"size": 5}  # noqa: RUF012
 
     size: Annotated[
-        OddSide | tuple[OddSide, OddSide],
+        int | tuple[int, int],
         Meta(description=f"an odd number up to {MAX_SIZE}, or [width, height]; 0 follows from sigma"),
     ] = 0
     sigma: Annotated[
-        Sigma | tuple[Sigma, Sigma], Meta(description="a number from 0, or [x, y]; 0 follows from size")
+        float | tuple[float, float], Meta(description="a number from 0, or [x, y]; 0 follows from size")
     ] = 0.0
     border: Border = "reflect101"
 
     def __post_init__(self) -> None:
+        check_range("size", self.size, 0, MAX_SIZE)
+        check_range("sigma", self.sigma, 0, 1e4)
         self._axes(Format())
 
     def output(self, *formats: Format) -> Format:
@@ -113,6 +112,7 @@ class Box(Filter, frozen=True):
     border: Border = "reflect101"
 
     def __post_init__(self) -> None:
+        check_range("size", self.size, 1, MAX_SIZE)
         place_anchor(self.anchor, pair(self.size))
 
     def opencv(self, *formats: Format) -> Twin:

@@ -11,7 +11,7 @@ from msgspec import Meta
 from stages.border import BORDER_CODES
 from stages.errors import ConfigError
 from stages.format import Format
-from stages.schema import MAX_SIZE, Anchor, Border, Size, matrix_size, pair, place_anchor
+from stages.schema import MAX_SIZE, Anchor, Border, Size, check_range, matrix_size, pair, place_anchor
 from stages.stage import Stage, Twin
 
 MAX_ITERATIONS = 100
@@ -36,6 +36,7 @@ class Morphology(Stage, frozen=True):
     border: Border = "constant"
 
     def __post_init__(self) -> None:
+        check_range("size", self.size, 1, MAX_SIZE)
         if self.kernel is not None and (self.size is not None or self.shape != "rect"):
             raise ConfigError("kernel stands in place of size and shape; give one or the other")
         element, _ = self._element()

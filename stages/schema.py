@@ -16,10 +16,10 @@ from stages.errors import ConfigError
 MAX_SIZE = 255
 
 Border = Literal["reflect101", "reflect", "replicate", "constant"]
-Side = Annotated[int, Meta(ge=1, le=MAX_SIZE)]
 Real = Annotated[float, Meta(ge=-1e30, le=1e30)]
+# msgspec 0.23 corrupts memory on a union of a bounded number and a tuple, so those use `check_range`.
 Size = Annotated[
-    Side | tuple[Side, Side], Meta(description=f"a whole number from 1 to {MAX_SIZE}, or [width, height]")
+    int | tuple[int, int], Meta(description=f"a whole number from 1 to {MAX_SIZE}, or [width, height]")
 ]
 Offset = Annotated[int, Meta(ge=-1, lt=MAX_SIZE)]
 Anchor = Annotated[tuple[Offset, Offset], Meta(description="[x, y] inside the kernel; -1 is its centre")]
@@ -29,6 +29,12 @@ T = TypeVar("T")
 
 def pair(value: T | tuple[T, T]) -> tuple[T, T]:
     return value if isinstance(value, tuple) else (value, value)
+
+
+def check_range(key: str, value: float | tuple[float, ...] | None, low: float, high: float) -> None:
+    for number in value if isinstance(value, tuple) else () if value is None else (value,):
+        if not low <= number <= high:
+            raise ConfigError(f"{key}: {number} is past the limit; give a number from {low:g} to {high:g}")
 
 
 def place_anchor(anchor: tuple[int, int], size: tuple[int, int]) -> tuple[int, int]:

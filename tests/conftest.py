@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness.fixtures import backend, rig  # noqa: F401
+
 MEDIA = Path(os.environ.get("VIDMILL_TEST_MEDIA", Path(__file__).parents[2] / "shared" / "media"))
 
 

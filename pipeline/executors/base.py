@@ -78,6 +78,7 @@ class Backend:
     """Shared by every camera in a process, and safe to call from any thread."""
 
     name: str
+    device: str  # in words, for people
 
     def host_array(self, format: Format) -> np.ndarray:
         """A host array that the device copies at full speed. It is freed with its last view."""

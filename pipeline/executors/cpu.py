@@ -69,6 +69,7 @@ class CpuExecutor(Executor):
 
 class CpuBackend(Backend):
     name = "cpu"
+    device = "OpenCV on the CPU"
 
     def executor(self, plan: Plan, lanes: int = 3, memory: Memory = "auto") -> Executor:
         return CpuExecutor(plan)
