@@ -1,6 +1,6 @@
 """Delivery beside imagezmq, with 2208×1242×3 frames: latency, CPU, freshness, memory and tearing.
 
-    python benchmarks/delivery.py [latency] [freshness] [memory] [tearing]
+    python -m benchmarks.delivery [latency] [freshness] [memory] [tearing]
 
 Both publishers start from a frame that is already in host memory. For vidmill that is a ring slot,
 since the GPU downloads into it.

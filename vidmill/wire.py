@@ -26,7 +26,7 @@ BLOB_DTYPE: Any = {
 }
 _JSON = json.JSONDecoder()
 _BLOB = np.dtype(BLOB_DTYPE)
-_PIXELS = {"uint8": np.dtype("uint8"), "float32": np.dtype("<f4")}
+_PIXELS: dict[str, np.dtype[Any]] = {"uint8": np.dtype("uint8"), "float32": np.dtype("<f4")}
 _REQUIRED = {
     "camera": str,
     "run_id": str,

@@ -13,6 +13,7 @@ import click
 import cv2
 import numpy as np
 
+from pipeline.config import address_of
 from vidmill import Frame, OutputError, Subscriber, WireError
 from vidmill.wire import ENCODINGS
 
@@ -98,10 +99,12 @@ def command(
 ) -> None:
     """Receive frames, and show their rate, age and stage times.
 
-    CAMERA is a name or an endpoint. OUTPUT is `source` or any stage's name, and by default the first output.
+    CAMERA is a name, an endpoint or a config. OUTPUT is `source` or any stage's name, and by default the
+    camera's first output.
     """
+    address = address_of(camera)
     try:
-        subscriber = Subscriber(camera, output, **options)
+        subscriber = Subscriber(address, output, **options)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     report, count = _Report(), 0

@@ -36,12 +36,12 @@ class RingWriter:
                 os.posix_fallocate(file.fileno(), 0, size)
                 file.write(layout.PREAMBLE.pack(layout.MAGIC, slots, stride))
                 self._ring = ring = layout.Ring(os.dup(file.fileno()), writable=True)
+            self.reader = layout.Ring(self.open())  # for the daemon's own threads
         except OSError as error:
             raise ConfigError(
                 f"{name!r} ({format}) needs {size / 1e6:.0f} MB of shared memory in {SHARED_MEMORY}: "
                 f"{error.strerror}; free or enlarge it (in Docker, with --shm-size)"
             ) from None
-        self.reader = layout.Ring(self.open())  # for the daemon's own threads
         self._starts = [layout.SLOTS_AT + slot * stride for slot in range(slots)]
         self.arrays = [
             np.ndarray(format.shape, format.element, ring.memory, start + layout.PIXELS_AT)

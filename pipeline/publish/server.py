@@ -118,8 +118,9 @@ class Server:
         if self._outputs:
             self._wake()
             self._thread.join()
+            deadline = time.monotonic() + _LAST_FRAME_S
             for feed in self._feeds.values():
-                feed.close(_LAST_FRAME_S)
+                feed.close(deadline - time.monotonic())
             self._port.close()
         self.routes = {}
         self._resources.close()

@@ -10,19 +10,19 @@ from pipeline.cli import main
 from pipeline.publish import PublishConfig
 from stages.errors import ConfigError
 from stages.schema import read_table
-from tests.publish.rig import WAIT_S, Rig, free_tcp, is_whole, plain, rig_process
+from tests.publish.stepper import WAIT_S, Stepper, free_tcp, is_whole, plain, stepper_process
 from vidmill import Subscriber
 
 
 @pytest.fixture
 def keys(tmp_path):
-    for name in ("rig", "laptop", "stranger"):
+    for name in ("pub", "laptop", "stranger"):
         assert CliRunner().invoke(main, ["keygen", str(tmp_path / name)]).exit_code == 0
     (tmp_path / "damaged.key").write_text('public-key = "abc"')
     return tmp_path
 
 
-CURVE = {"endpoint": "tcp://*:5555", "secret_key": "rig.key_secret", "allowed_keys": ["laptop.key"]}
+CURVE = {"endpoint": "tcp://*:5555", "secret_key": "pub.key_secret", "allowed_keys": ["laptop.key"]}
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ CURVE = {"endpoint": "tcp://*:5555", "secret_key": "rig.key_secret", "allowed_ke
         ({"endpoint": "tcp://localhost:5555", "imagezmq": "tcp://localhost:5555"}, "the same"),
         (CURVE | {"allowed_keys": []}, "both"),
         (CURVE | {"endpoint": "ipc:///a"}, "tcp://"),
-        (CURVE | {"secret_key": "rig.key"}, "no secret key"),
+        (CURVE | {"secret_key": "pub.key"}, "no secret key"),
         (CURVE | {"allowed_keys": ["absent.key"]}, "absent.key"),
         (CURVE | {"allowed_keys": ["damaged.key"]}, "damaged"),
     ],
@@ -64,11 +64,11 @@ def test_paths_start_at_the_configs_folder_or_at_systemds(monkeypatch):
 
 
 def test_a_second_daemon_is_refused_and_the_first_carries_on(endpoint):
-    with Rig(endpoint) as rig, rig.running():
+    with Stepper(endpoint) as pub, pub.running():
         with pytest.raises(ConfigError, match="in use"):
-            Rig(endpoint)
+            Stepper(endpoint)
         with Subscriber(endpoint) as sub:
-            assert sub.recv(WAIT_S).run_id == rig.run_id
+            assert sub.recv(WAIT_S).run_id == pub.run_id
 
 
 @pytest.mark.parametrize("name", ["front.sock", "front.ring"])
@@ -76,22 +76,22 @@ def test_a_regular_file_is_never_deleted(ipc, name):
     file = Path(ipc.removeprefix("ipc://")).with_name(name)
     file.write_text("mine")
     with pytest.raises(ConfigError, match="not a socket"):
-        Rig(ipc)
+        Stepper(ipc)
     assert file.read_text() == "mine" and list(file.parent.iterdir()) == [file]
 
 
 def test_a_crash_and_restart_leave_nothing_behind(ipc):
-    with Subscriber(ipc) as sub, rig_process(ipc):
+    with Subscriber(ipc) as sub, stepper_process(ipc):
         sub.recv(WAIT_S)
         assert os.fstat(sub._borrower._ring.fd).st_nlink == 0
-    Rig(ipc).close()
+    Stepper(ipc).close()
     assert not os.listdir(Path(ipc.removeprefix("ipc://")).parent)
 
 
 def test_the_ring_has_the_sockets_permissions(ipc):
     umask = os.umask(0o007)
     try:
-        with Rig(ipc):
+        with Stepper(ipc):
             files = Path(ipc.removeprefix("ipc://")).parent.iterdir()
             modes = {file.name: file.stat().st_mode & 0o777 for file in files}
     finally:
@@ -104,30 +104,30 @@ def test_a_default_folder_that_others_can_write_is_refused(tmp_path, monkeypatch
     (tmp_path / "vidmill").mkdir()
     (tmp_path / "vidmill").chmod(0o777)
     with pytest.raises(ConfigError, match="not private"):
-        Rig(None)
+        Stepper(None)
 
 
 def test_curve_admits_only_allowed_keys(keys):
     address = free_tcp()
 
-    def client(name, server="rig"):
+    def client(name, server="pub"):
         return Subscriber(address, server_key=keys / f"{server}.key", secret_key=keys / f"{name}.key_secret")
 
-    with Rig(address, secret_key=keys / "rig.key_secret", allowed_keys=(keys / "laptop.key",)) as rig:
-        with rig.running(), client("laptop") as sub:
-            assert is_whole(sub.recv(WAIT_S))
-            with client("stranger") as stranger, pytest.raises(PermissionError, match="allowed_keys"):
-                stranger.recv(WAIT_S)
-            with plain(address, "") as raw, client("laptop", "stranger") as misled:
-                with pytest.raises(TimeoutError, match="keys"):
-                    misled.recv(0.5)
-                assert not raw.poll(0) and rig.subscribers == {"mask": 1}
+    pub = Stepper(address, secret_key=keys / "pub.key_secret", allowed_keys=(keys / "laptop.key",))
+    with pub, pub.running(), client("laptop") as sub:
+        assert is_whole(sub.recv(WAIT_S))
+        with client("stranger") as stranger, pytest.raises(PermissionError, match="allowed_keys"):
+            stranger.recv(WAIT_S)
+        with plain(address, "") as raw, client("laptop", "stranger") as misled:
+            with pytest.raises(TimeoutError, match="keys"):
+                misled.recv(0.5)
+            assert not raw.poll(0) and pub.subscribers == {"mask": 1}
 
 
 def test_keygen_keeps_the_secret_private_and_overwrites_nothing(keys):
-    secret = (keys / "rig.key_secret").read_text()
-    again = CliRunner().invoke(main, ["keygen", str(keys / "rig")])
+    secret = (keys / "pub.key_secret").read_text()
+    again = CliRunner().invoke(main, ["keygen", str(keys / "pub")])
     assert again.exit_code == 1 and "exists" in again.output
-    assert (keys / "rig.key_secret").read_text() == secret
-    assert (keys / "rig.key_secret").stat().st_mode & 0o777 == 0o600
-    assert "cannot write" in CliRunner().invoke(main, ["keygen", str(keys / "absent" / "rig")]).output
+    assert (keys / "pub.key_secret").read_text() == secret
+    assert (keys / "pub.key_secret").stat().st_mode & 0o777 == 0o600
+    assert "cannot write" in CliRunner().invoke(main, ["keygen", str(keys / "absent" / "pub")]).output

@@ -12,15 +12,16 @@ import zmq
 from pipeline.executors.base import Backend, Result
 from stages.errors import ConfigError
 from stages.format import BLOB, Format
-from tests.publish.rig import FORMATS, WAIT_S, Rig, free_tcp, is_whole, noise, plain, raw_socket, until
+from tests.harness import wait_until
+from tests.publish.stepper import FORMATS, WAIT_S, Stepper, free_tcp, is_whole, noise, plain, raw_socket
 from vidmill import OutputError, Subscriber
 
 
 def test_a_plain_socket_gets_name_header_and_pixels(endpoint):
     image = noise((48, 64, 3))
-    with Rig(endpoint) as rig, plain(endpoint, "source") as sub:
-        rig.join(sub, "source")
-        rig.step(image)
+    with Stepper(endpoint) as pub, plain(endpoint, "source") as sub:
+        pub.join(sub, "source")
+        pub.step(image)
         name, header, pixels = sub.recv_multipart()
     header = json.loads(header)
     assert (name, pixels) == (b"source", image.tobytes())
@@ -28,7 +29,7 @@ def test_a_plain_socket_gets_name_header_and_pixels(endpoint):
     assert header == {
         "v": 1,
         "camera": "front",
-        "run_id": rig.run_id,
+        "run_id": pub.run_id,
         "seq": 0,
         "shape": [48, 64, 3],
         "dtype": "uint8",
@@ -39,31 +40,31 @@ def test_a_plain_socket_gets_name_header_and_pixels(endpoint):
 
 
 def test_only_what_is_subscribed_to_is_downloaded(endpoint):
-    with Rig(endpoint) as rig:
-        assert rig.step() == set()
+    with Stepper(endpoint) as pub:
+        assert pub.step() == set()
         with Subscriber(endpoint, "source"), Subscriber(endpoint, "source"), plain(endpoint, "level"):
-            until(lambda: rig.subscribers == {"source": 2, "level": 1})
-            assert rig.step() == {"source", "level"}
-        until(lambda: not rig.wanted)
-        assert not rig.reserve(FORMATS).into
+            wait_until(lambda: pub.subscribers == {"source": 2, "level": 1})
+            assert pub.step() == {"source", "level"}
+        wait_until(lambda: not pub.wanted)
+        assert not pub.reserve(FORMATS).into
 
 
 def test_an_empty_subscription_gets_the_configured_outputs_alone_even_after_a_reload(endpoint):
     formats = FORMATS | {"mask_2": FORMATS["mask"]}
     with (
-        Rig(endpoint, formats, ["mask", "level"]) as rig,
-        rig.running(),
+        Stepper(endpoint, formats, ["mask", "level"]) as pub,
+        pub.running(),
         plain(endpoint, "source") as other,
         Subscriber(endpoint, "mask_2") as sub,
         plain(endpoint, "") as everything,
     ):
         assert other.recv_multipart() and sub.recv(WAIT_S)
         assert {everything.recv_multipart()[0] for _ in range(50)} == {b"mask", b"level"}
-        rig.offer(formats, ["source"])
-        until(lambda: everything.recv_multipart()[0] == b"source")
+        pub.offer(formats, ["source"])
+        wait_until(lambda: everything.recv_multipart()[0] == b"source")
         assert {everything.recv_multipart()[0] for _ in range(20)} == {b"source"}
-        reloaded = rig.seq
-        until(lambda: sub.recv(WAIT_S).seq > reloaded)
+        reloaded = pub.seq
+        wait_until(lambda: sub.recv(WAIT_S).seq > reloaded)
 
 
 @pytest.mark.parametrize("found", [0, 2, 9])
@@ -71,15 +72,15 @@ def test_a_blob_table_says_how_many_were_found(endpoint, found):
     formats = {"blobs": Format(3, 1, space="blobs")}
     table = np.array([(1, 2, 3, 4, 50 - row, 0.5, 1.5) for row in range(3)], BLOB)
     with (
-        Rig(endpoint, formats, ["blobs"]) as rig,
+        Stepper(endpoint, formats, ["blobs"]) as pub,
         Subscriber(endpoint) as sub,
         Subscriber(endpoint, encoding="jpeg") as encoded,
         plain(endpoint, "blobs") as raw,
     ):
-        rig.join(sub, "blobs", 3)
-        reservation = rig.reserve(["blobs"])
+        pub.join(sub, "blobs", 3)
+        reservation = pub.reserve(["blobs"])
         reservation.into["blobs"][:3], reservation.into["blobs"][3]["area"] = table, found
-        rig.finish(reservation, Result.of(SimpleNamespace(formats=formats), reservation.into, {}))
+        pub.finish(reservation, Result.of(SimpleNamespace(formats=formats), reservation.into, {}))
         for frame in (sub.recv(WAIT_S), encoded.recv(WAIT_S)):
             assert (frame.blobs.tolist(), frame.found) == (table[:found].tolist(), found)
         _, header, rows = raw.recv_multipart()
@@ -91,23 +92,23 @@ def test_a_blob_table_says_how_many_were_found(endpoint, found):
 def test_an_unmodified_image_hub_reads_the_first_output(ipc):
     imagezmq = pytest.importorskip("imagezmq")
     address, image = free_tcp(), noise((48, 64, 3))
-    with Rig(ipc, outputs=["source", "mask"], imagezmq=address) as rig:
+    with Stepper(ipc, outputs=["source", "mask"], imagezmq=address) as pub:
         with imagezmq.ImageHub(address, REQ_REP=False) as hub:
-            rig.join(hub, "source")
-            assert rig.step(image) == {"source"}
+            pub.join(hub, "source")
+            assert pub.step(image) == {"source"}
             name, received = hub.recv_image()
-        until(lambda: not rig.wanted)
+        wait_until(lambda: not pub.wanted)
     assert name == "front" and np.array_equal(received, image)
 
 
 def test_a_stalled_plain_socket_has_few_frames_queued_and_delays_nobody(ipc):
-    with Rig(ipc, {"mask": Format(1920, 1080, 1)}) as rig, raw_socket(zmq.SUB) as stalled:
+    with Stepper(ipc, {"mask": Format(1920, 1080, 1)}) as pub, raw_socket(zmq.SUB) as stalled:
         stalled.rcvhwm = 1
         stalled.connect(ipc)
         stalled.subscribe("mask")
-        with rig.join(Subscriber(ipc, queue=2), count=2) as sub:
+        with pub.join(Subscriber(ipc, queue=2), count=2) as sub:
             for seq in range(60):
-                rig.step()
+                pub.step()
                 assert sub.recv(WAIT_S).seq == seq
         queued = 0
         while stalled.poll(300):
@@ -127,14 +128,14 @@ def test_frames_in_flight_survive_a_new_size_and_every_pin_is_undone(ipc):
             yield
             pins[memory.ctypes.data] -= 1
 
-    with Rig(ipc, backend=Pinning()) as rig, rig.join(Subscriber(ipc)) as sub:
-        old, abandoned = rig.reserve(["mask"]), rig.reserve(["mask"])
-        rig.offer({"mask": Format(8, 8, 1)}, ["mask"])
-        rig.finish(old)
+    with Stepper(ipc, backend=Pinning()) as pub, pub.join(Subscriber(ipc)) as sub:
+        old, abandoned = pub.reserve(["mask"]), pub.reserve(["mask"])
+        pub.offer({"mask": Format(8, 8, 1)}, ["mask"])
+        pub.finish(old)
         assert pins.total() == 2
-        rig.abandon(abandoned)
-        until(lambda: pins.total() == 1)
-        rig.step()
+        pub.abandon(abandoned)
+        wait_until(lambda: pins.total() == 1)
+        pub.step()
         assert sub.recv(WAIT_S).image.shape == (8, 8)
     assert pins.total() == 0
 
@@ -143,24 +144,24 @@ def test_too_little_shared_memory_is_a_clear_error(ipc, monkeypatch):
     def full(*arguments):
         raise OSError(28, os.strerror(28))
 
-    with Rig(ipc) as rig, rig.running(), Subscriber(ipc) as sub:
+    with Stepper(ipc) as pub, pub.running(), Subscriber(ipc) as sub:
         monkeypatch.setattr(os, "posix_fallocate", full)
         with pytest.raises(ConfigError, match=r"needs 50 MB of shared memory in /dev/shm: No space"):
-            rig.offer({"mask": Format(1920, 1080)}, ["mask"])
+            pub.offer({"mask": Format(1920, 1080)}, ["mask"])
         with Subscriber(ipc, "source") as extra, pytest.raises(OutputError, match="shared memory"):
             extra.recv(WAIT_S)
         assert sub.recv(WAIT_S).image.shape == (48, 64)
 
 
 def test_junk_from_a_peer_harms_nobody(endpoint):
-    with Rig(endpoint) as rig, rig.running(), raw_socket(zmq.XSUB) as peer:
+    with Stepper(endpoint) as pub, pub.running(), raw_socket(zmq.XSUB) as peer:
         peer.connect(endpoint)
         for junk in (b"", b"hello", b"\1?", b"\1?mask/ring/raw/999//", b"\1\xff", b"\0never", b"\1?/x/next"):
             peer.send(junk)
         peer.send(b"\1?\xff/newest/jpeg/0//")
         assert "error" in json.loads(peer.recv_multipart()[1])
         with Subscriber(endpoint) as sub:
-            assert is_whole(sub.recv(WAIT_S)) and rig.subscribers == {"mask": 1}
+            assert is_whole(sub.recv(WAIT_S)) and pub.subscribers == {"mask": 1}
 
 
 def test_subscribers_coming_and_going_leak_nothing(ipc):
@@ -171,11 +172,11 @@ def test_subscribers_coming_and_going_leak_nothing(ipc):
         for options in ({}, {"queue": 1}, {"encoding": "png"}):
             with Subscriber(ipc, "source", **options) as sub:
                 sub.recv(WAIT_S)
-        until(lambda: not rig.wanted)
+        wait_until(lambda: not pub.wanted)
 
-    with Rig(ipc) as rig, rig.running():
+    with Stepper(ipc) as pub, pub.running():
         visit()
         before = usage()
         for _ in range(15):
             visit()
-        until(lambda: all(now <= then for now, then in zip(usage(), before, strict=True)))
+        wait_until(lambda: all(now <= then for now, then in zip(usage(), before, strict=True)))

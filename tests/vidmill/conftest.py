@@ -1,3 +1,3 @@
-from tests.publish.rig import endpoint, ipc
+from tests.publish.stepper import endpoint, ipc
 
 __all__ = ["endpoint", "ipc"]

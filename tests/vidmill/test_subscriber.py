@@ -10,36 +10,37 @@ import pytest
 
 from pipeline.executors.base import Result
 from stages.format import Format
-from tests.publish.rig import FORMATS, WAIT_S, Rig, is_whole, noise, python, rig_process, until
+from tests.harness import wait_until
+from tests.publish.stepper import FORMATS, WAIT_S, Stepper, is_whole, noise, python, stepper_process
 from vidmill import OutputError, Subscriber
 
 
 def next_where(subscriber, condition):
-    return until(lambda: condition(frame := subscriber.recv(WAIT_S)) and frame)
+    return wait_until(lambda: condition(frame := subscriber.recv(WAIT_S)) and frame)
 
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_recv_gives_the_callers_own_frame(endpoint, name):
-    with Rig(endpoint) as rig, Subscriber(endpoint, name) as sub:
-        rig.join(sub, name)
-        rig.seq = 5
-        rig.step()
+    with Stepper(endpoint) as pub, Subscriber(endpoint, name) as sub:
+        pub.join(sub, name)
+        pub.seq = 5
+        pub.step()
         frame = sub.recv(WAIT_S)
         for _ in range(200):
-            rig.step()
+            pub.step()
     assert (frame.image.shape, frame.image.dtype) == (FORMATS[name].shape, FORMATS[name].element)
-    assert (frame.camera, frame.output, frame.run_id, frame.seq) == ("front", name, rig.run_id, 5)
+    assert (frame.camera, frame.output, frame.run_id, frame.seq) == ("front", name, pub.run_id, 5)
     assert (frame.space, frame.stage_ms, frame.missed) == (FORMATS[name].space, {"hsv": 0.25}, 0)
     assert frame.blobs is None and frame.captured_ns <= time.time_ns()
     assert is_whole(frame) and frame.image.flags.writeable and frame.image.flags.aligned
 
 
 def test_a_slow_reader_gets_the_newest_frame_once_and_counts_the_rest(endpoint):
-    with Rig(endpoint) as rig, rig.join(Subscriber(endpoint)) as sub:
-        rig.step()
+    with Stepper(endpoint) as pub, pub.join(Subscriber(endpoint)) as sub:
+        pub.step()
         assert sub.recv(WAIT_S).output == "mask"
         for _ in range(3000):  # more than any queue of notices holds
-            rig.step()
+            pub.step()
         frame = sub.recv(WAIT_S)
         assert (frame.seq, frame.missed) == (3000, 2999)
         with pytest.raises(TimeoutError, match="no new frame"):
@@ -47,13 +48,13 @@ def test_a_slow_reader_gets_the_newest_frame_once_and_counts_the_rest(endpoint):
 
 
 def test_a_call_that_timed_out_leaves_no_stale_frame_behind(endpoint):
-    with Rig(endpoint) as rig, rig.join(Subscriber(endpoint)) as sub:
+    with Stepper(endpoint) as pub, pub.join(Subscriber(endpoint)) as sub:
         with pytest.raises(TimeoutError):
             sub.recv(0.3)
-        rig.step()
+        pub.step()
         assert sub._borrower or sub._link.socket.poll(WAIT_S * 1000)
         for _ in range(20):
-            rig.step()
+            pub.step()
         assert sub.recv(WAIT_S).seq == 20
 
 
@@ -64,35 +65,35 @@ def test_polling_with_no_timeout_gets_frames(endpoint):
         except TimeoutError:
             return None
 
-    with Rig(endpoint) as rig, rig.running(), Subscriber(endpoint) as sub:
-        assert until(poll).seq < until(poll).seq
+    with Stepper(endpoint) as pub, pub.running(), Subscriber(endpoint) as sub:
+        assert wait_until(poll).seq < wait_until(poll).seq
 
 
 def test_a_newcomer_gets_no_frame_from_before_it_came(endpoint):
-    with Rig(endpoint) as rig, rig.join(Subscriber(endpoint)) as first:
-        rig.step()
+    with Stepper(endpoint) as pub, pub.join(Subscriber(endpoint)) as first:
+        pub.step()
         first.recv(WAIT_S)
-        with rig.join(Subscriber(endpoint), count=2) as second, pytest.raises(TimeoutError):
+        with pub.join(Subscriber(endpoint), count=2) as second, pytest.raises(TimeoutError):
             second.recv(0.2)
 
 
 def test_a_queue_gives_every_frame_and_shows_gaps(endpoint):
-    with Rig(endpoint) as rig, rig.join(Subscriber(endpoint, queue=50)) as sub:
+    with Stepper(endpoint) as pub, pub.join(Subscriber(endpoint, queue=50)) as sub:
         for seq in (0, 1, 2, 7):
-            rig.seq = seq
-            rig.step()
+            pub.seq = seq
+            pub.step()
         frames = list(islice(sub, 4))
     assert [(frame.seq, frame.missed) for frame in frames] == [(0, 0), (1, 0), (2, 0), (7, 4)]
     assert all(map(is_whole, frames))
 
 
 def test_a_borrowed_frame_is_shared_and_is_never_overwritten(ipc):
-    with Rig(ipc) as rig, rig.join(Subscriber(ipc)) as sub:
-        reservation = rig.reserve(["mask"])
+    with Stepper(ipc) as pub, pub.join(Subscriber(ipc)) as sub:
+        reservation = pub.reserve(["mask"])
         reservation.into["mask"][:] = 0
-        rig.finish(reservation)
+        pub.finish(reservation)
         with sub.borrow(WAIT_S) as frame:
-            assert all(rig.step() for _ in range(500))
+            assert all(pub.step() for _ in range(500))
             assert is_whole(frame) and not frame.image.flags.writeable
             reservation.into["mask"][0, 0] = 9
             assert frame.image[0, 0] == 9
@@ -100,20 +101,20 @@ def test_a_borrowed_frame_is_shared_and_is_never_overwritten(ipc):
 
 @pytest.mark.parametrize("subscribers", [1, 12])
 def test_borrowers_past_the_limit_get_copies_and_starve_nobody(ipc, subscribers):
-    with Rig(ipc, {"mask": Format(1024, 1024, 1)}) as rig, ExitStack() as stack:
+    with Stepper(ipc, {"mask": Format(1024, 1024, 1)}) as pub, ExitStack() as stack:
         subs = [stack.enter_context(Subscriber(ipc)) for _ in range(subscribers)]
-        rig.join(None, count=subscribers)
+        pub.join(None, count=subscribers)
         held = []
         for turn in range(12):
-            assert rig.step()
+            assert pub.step()
             held.append(stack.enter_context(subs[turn % subscribers].borrow(WAIT_S)))
         for _ in range(30):
-            in_flight = [rig.reserve(["mask"]) for _ in range(3)]
+            in_flight = [pub.reserve(["mask"]) for _ in range(3)]
             for reservation in in_flight:
-                reservation.into["mask"][:] = rig.seq % 251
-                rig.finish(reservation)
+                reservation.into["mask"][:] = pub.seq % 251
+                pub.finish(reservation)
         assert [frame.seq for frame in held] == list(range(12)) and all(map(is_whole, held))
-        assert subs[0].recv(WAIT_S).seq == rig.seq - 1
+        assert subs[0].recv(WAIT_S).seq == pub.seq - 1
 
 
 def test_a_killed_borrowers_slot_is_used_again(ipc):
@@ -127,14 +128,14 @@ with vidmill.Subscriber({ipc!r}).borrow():
     def slots_in_use():
         addresses = set()
         for _ in range(200):
-            reservation = rig.reserve(["mask"])
+            reservation = pub.reserve(["mask"])
             addresses.add(reservation.into["mask"].ctypes.data)
-            rig.finish(reservation)
+            pub.finish(reservation)
         return len(addresses)
 
-    with Rig(ipc) as rig, rig.join(Subscriber(ipc)), python("-c", code) as child:
+    with Stepper(ipc) as pub, pub.join(Subscriber(ipc)), python("-c", code) as child:
         every_slot = slots_in_use()
-        with rig.running():
+        with pub.running():
             child.stdout.readline()
         assert slots_in_use() == every_slot - 1
         child.kill()
@@ -143,7 +144,7 @@ with vidmill.Subscriber({ipc!r}).borrow():
 
 
 def test_no_frame_is_torn_flat_out(ipc):
-    with rig_process(ipc, 0, 1920, 1080), Subscriber(ipc) as sub, Subscriber(ipc, queue=2) as queued:
+    with stepper_process(ipc, 0, 1920, 1080), Subscriber(ipc) as sub, Subscriber(ipc, queue=2) as queued:
         for _ in range(60):
             with sub.borrow(WAIT_S) as frame:
                 assert is_whole(sub.recv(WAIT_S)) and is_whole(queued.recv(WAIT_S)) and is_whole(frame)
@@ -154,9 +155,9 @@ def test_it_starts_first_and_outlives_a_kill_and_restart(endpoint, options):
     with Subscriber(endpoint, "mask", **options) as sub:
         with pytest.raises(TimeoutError, match="is the daemon running"):
             sub.recv(0.3)
-        with rig_process(endpoint):
+        with stepper_process(endpoint):
             old = sub.recv(WAIT_S)
-        with rig_process(endpoint, width=32):
+        with stepper_process(endpoint, width=32):
             new = next_where(sub, lambda frame: frame.run_id != old.run_id)
             assert (new.image.shape, new.missed) == ((48, 32), 0) and is_whole(new)
             assert sub.recv(WAIT_S).seq > new.seq
@@ -164,31 +165,35 @@ def test_it_starts_first_and_outlives_a_kill_and_restart(endpoint, options):
 
 def test_a_dead_daemons_old_frame_is_not_given_out(ipc):
     with Subscriber(ipc) as sub:
-        with Rig(ipc) as rig:
-            rig.join(sub)
-            rig.step()
+        with Stepper(ipc) as pub:
+            pub.join(sub)
+            pub.step()
             sub.recv(WAIT_S)
-            reservation = rig.reserve(["mask"])
-            rig.publish(reservation, Result(reservation.into, {}), 1, 0, time.monotonic_ns() - 10**9)
+            reservation = pub.reserve(["mask"])
+            pub.publish(reservation, Result(reservation.into, {}), 1, 0, time.monotonic_ns() - 10**9)
         with pytest.raises(TimeoutError):
             sub.recv(0.1)
 
 
 def test_it_follows_a_change_of_size(endpoint):
-    with Rig(endpoint) as rig, Subscriber(endpoint) as sub, rig.running():
+    with Stepper(endpoint) as pub, Subscriber(endpoint) as sub, pub.running():
         with sub.borrow(WAIT_S) as before:
-            rig.offer({"mask": Format(10, 20, 1)}, ["mask"])
+            pub.offer({"mask": Format(10, 20, 1)}, ["mask"])
             after = next_where(sub, lambda frame: frame.image.shape == (20, 10))
             assert is_whole(before) and is_whole(after)
         assert after.run_id == before.run_id
 
 
 def test_an_unknown_output_lists_the_names_until_it_exists(endpoint):
-    with Rig(endpoint, dict.fromkeys(FORMATS)) as rig, rig.running(), Subscriber(endpoint, "masks") as sub:
+    with (
+        Stepper(endpoint, dict.fromkeys(FORMATS)) as pub,
+        pub.running(),
+        Subscriber(endpoint, "masks") as sub,
+    ):
         for _ in range(2):
             with pytest.raises(OutputError, match="source, level, mask") as caught:
                 sub.recv(WAIT_S)
-        assert caught.value.names == list(FORMATS) and not rig.wanted
+        assert caught.value.names == list(FORMATS) and not pub.wanted
 
         def attempt():
             try:
@@ -196,10 +201,10 @@ def test_an_unknown_output_lists_the_names_until_it_exists(endpoint):
             except OutputError:
                 return None
 
-        rig.offer(FORMATS | {"masks": FORMATS["mask"]}, ["mask"])
-        assert until(attempt).output == "masks"
-        rig.offer(FORMATS, ["mask"])
-        until(lambda: attempt() is None)
+        pub.offer(FORMATS | {"masks": FORMATS["mask"]}, ["mask"])
+        assert wait_until(attempt).output == "masks"
+        pub.offer(FORMATS, ["mask"])
+        wait_until(lambda: attempt() is None)
 
 
 @pytest.mark.parametrize("name", ["source", "mask"])
@@ -207,8 +212,8 @@ def test_png_is_exact_and_jpeg_is_opencvs(endpoint, name):
     image = noise(FORMATS[name].shape)
     lossy = cv2.imdecode(cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 60])[1], cv2.IMREAD_UNCHANGED)
     with (
-        Rig(endpoint) as rig,
-        rig.running(image=image),
+        Stepper(endpoint) as pub,
+        pub.running(image=image),
         Subscriber(endpoint, name, encoding="png") as png,
         Subscriber(endpoint, name, encoding="jpeg", quality=60, queue=2) as jpeg,
     ):
@@ -218,7 +223,7 @@ def test_png_is_exact_and_jpeg_is_opencvs(endpoint, name):
 
 def test_an_encoding_that_cannot_hold_the_output_is_refused(ipc):
     with (
-        Rig(ipc),
+        Stepper(ipc),
         Subscriber(ipc, "level", encoding="png") as sub,
         pytest.raises(OutputError, match="float32"),
     ):
@@ -227,7 +232,7 @@ def test_an_encoding_that_cannot_hold_the_output_is_refused(ipc):
 
 def test_it_asks_for_frames_where_only_the_socket_is_shared(ipc):
     link = ipc.replace("front", "shared")
-    with Rig(ipc) as rig, rig.running():
+    with Stepper(ipc) as pub, pub.running():
         os.symlink(ipc.removeprefix("ipc://"), link.removeprefix("ipc://"))
         with Subscriber(link) as sub:
             assert is_whole(sub.recv(WAIT_S))
@@ -238,8 +243,8 @@ def test_a_name_finds_the_default_socket_of_a_daemon_that_starts_later(ipc, monk
     monkeypatch.setattr("vidmill.endpoints.SERVICE_FOLDER", Path(os.environ["XDG_RUNTIME_DIR"], "service"))
     with Subscriber("front") as sub:
         for where in (None, f"ipc://{os.environ['XDG_RUNTIME_DIR']}/service/front.sock"):
-            with Rig(where) as rig, rig.running():
-                next_where(sub, lambda frame, run_id=rig.run_id: frame.run_id == run_id)
+            with Stepper(where) as pub, pub.running():
+                next_where(sub, lambda frame, run_id=pub.run_id: frame.run_id == run_id)
                 assert sub._borrower
     assert os.stat(f"{os.environ['XDG_RUNTIME_DIR']}/vidmill").st_mode & 0o777 == 0o700
 
@@ -269,5 +274,5 @@ sys.modules.update(dict.fromkeys(["cv2", "msgspec", "numba", "pipeline", "stages
 import vidmill
 print(vidmill.Subscriber({ipc!r}).recv().camera)
 """
-    with Rig(ipc) as rig, rig.running(), python("-c", code) as child:
+    with Stepper(ipc) as pub, pub.running(), python("-c", code) as child:
         assert child.stdout.read() == "front\n"

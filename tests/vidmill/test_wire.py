@@ -11,7 +11,7 @@ import pytest
 import zmq
 
 from stages.format import BLOB, MAX_FRAME_BYTES
-from tests.publish.rig import WAIT_S, raw_socket
+from tests.publish.stepper import WAIT_S, raw_socket
 from vidmill import Subscriber, WireError, wire
 
 HEADER = {

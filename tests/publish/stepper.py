@@ -1,4 +1,4 @@
-"""A real publisher whose frames the test chooses, in this process or as `python -m tests.publish.rig`."""
+"""A real publisher whose frames the test chooses, in this process or as `python -m tests.publish.stepper`."""
 
 import socket
 import subprocess
@@ -6,8 +6,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -16,22 +15,14 @@ import zmq
 from pipeline.executors.base import Backend, Result
 from pipeline.publish import PublishConfig, Publisher
 from stages.format import Format
+from tests.harness import ROOT, wait_until
 
-ROOT = Path(__file__).parents[2]
 WAIT_S = 30
 FORMATS = {
     "source": Format(64, 48),
     "level": Format(33, 7, 1, "float32", "gray"),
     "mask": Format(64, 48, 1, space="mask"),
 }
-
-
-def until(condition):
-    deadline = time.monotonic() + WAIT_S
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.005)
-    return value
 
 
 def free_tcp():
@@ -54,7 +45,7 @@ def is_whole(frame):
     return bool((frame.image == frame.seq % 251).all())
 
 
-class Rig(Publisher):
+class Stepper(Publisher):
     """Every pixel of a frame is its seq modulo 251, unless the test gives an image."""
 
     def __init__(self, endpoint, formats=FORMATS, outputs=("mask",), backend=None, **keys):
@@ -81,7 +72,7 @@ class Rig(Publisher):
 
     def join(self, subscriber, name="mask", count=1):
         """Wait until the publisher knows of the subscriber."""
-        until(lambda: self.subscribers.get(name, 0) >= count)
+        wait_until(lambda: self.subscribers.get(name, 0) >= count)
         return subscriber
 
     @contextmanager
@@ -123,12 +114,11 @@ def python(*arguments):
         try:
             yield child
         finally:
-            with suppress(ProcessLookupError):
-                child.kill()
+            child.kill()
 
 
-def rig_process(endpoint, period_s=0.005, width=64, height=48):
-    return python("-m", "tests.publish.rig", endpoint, str(period_s), str(width), str(height))
+def stepper_process(endpoint, period_s=0.005, width=64, height=48):
+    return python("-m", "tests.publish.stepper", endpoint, str(period_s), str(width), str(height))
 
 
 def noise(shape, seed=0):
@@ -136,6 +126,6 @@ def noise(shape, seed=0):
 
 
 if __name__ == "__main__":
-    with Rig(sys.argv[1], {"mask": Format(int(sys.argv[3]), int(sys.argv[4]), 1, space="gray")}) as rig:
+    with Stepper(sys.argv[1], {"mask": Format(int(sys.argv[3]), int(sys.argv[4]), 1, space="gray")}) as pub:
         while True:
-            time.sleep(float(sys.argv[2]) if rig.step() else 0.005)
+            time.sleep(float(sys.argv[2]) if pub.step() else 0.005)
