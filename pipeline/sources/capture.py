@@ -69,7 +69,9 @@ class Capture:
 
     def wait_for_format(self, timeout: float | None = None) -> Format | None:
         """The source's format once it has a frame, without taking one. A file waits for the first `take`."""
-        return self._slots.wait_for_format(timeout)
+        format = self._slots.wait_for_format(timeout)
+        self._notice_silence()
+        return format
 
     def take(self, timeout: float | None = None) -> Captured | None:
         """The oldest waiting frame, or None after `timeout` seconds or at the end.
@@ -79,9 +81,7 @@ class Capture:
         frame = self._slots.take(timeout, self.config.timeout_s if self._real_time else None)
         if frame is None and self._error:
             raise self._error
-        # A source can hang in a call that has no timeout, so silence is noticed on this side.
-        if frame is None and self._real_time and time.monotonic() > self._silent_at_s:
-            self._mark_down("it gives no frames")
+        self._notice_silence()
         return frame
 
     def release(self, frame: Captured) -> None:
@@ -111,6 +111,11 @@ class Capture:
     @property
     def _real_time(self) -> bool:
         return self._source.live and not self._keep_all
+
+    def _notice_silence(self) -> None:
+        """On the taker's thread, because a source can hang in a call that has no timeout."""
+        if self._real_time and time.monotonic() > self._silent_at_s:
+            self._mark_down("it gives no frames")
 
     def _run(self) -> None:
         try:

@@ -22,7 +22,8 @@ from pipeline.sources.base import SourceDown
 
 LAUNCHER = "gst-launch-1.0"
 _TAP = "vidmill_tap"
-_CAPS = re.compile(rf"{_TAP}\.GstPad:sink: caps = (.*)")
+# The tap's own word, since the pads' "caps = " lines are sometimes lost as a pipeline starts.
+_CAPS = re.compile(rf'{_TAP}: last-message = event .*?GstEventCaps, caps=\(GstCaps\)"(.*)"')
 _BUFFER = re.compile(rf"{_TAP}: last-message = chain .*?\((\d+) bytes")
 _ERROR = re.compile(
     r"(?:ERROR: (?:from element \S*?(?=[^:/]+: ))?|WARNING: erroneous |Error generated\. )(.*)"
@@ -66,7 +67,7 @@ class GstChild:
             if found := _BUFFER.search(line):
                 return int(found[1])
             if found := _CAPS.search(line):
-                self.caps = found[1]
+                self.caps = found[1].replace("\\", "")
             elif found := _ERROR.match(line):
                 self._error = self._error or found[1]
             elif "reason not-negotiated" in line:
