@@ -1,7 +1,6 @@
 import os
 import shutil
 
-import av
 import cv2
 import numpy as np
 import pytest
@@ -20,6 +19,7 @@ def write_image(path, level, size=(6, 8)):
 
 
 def remux(source, target, **options):
+    av = pytest.importorskip("av")
     with av.open(source) as reading, av.open(target, "w", options=options) as writing:
         stream = writing.add_stream_from_template(reading.streams.video[0])
         for packet in reading.demux(video=0):
