@@ -238,8 +238,10 @@ class Camera:
             with blame(new.config.path):
                 _check_reloadable(self.config, new.config)
                 self._rebuilder.apply(partial(self._reloaded, new))
-        except ConfigError as error:
-            self._log.error("reload_failed", reason=str(error))
+        except (BackendError, Ended):
+            raise
+        except Exception as error:  # whatever the new config does, the old one still works
+            self._log.error("reload_failed", reason=str(error), exc_info=not isinstance(error, ConfigError))
         else:
             self._refused = None
             self._log.info("reloaded")

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 
 import structlog
+from structlog.processors import JSONRenderer
 from structlog.typing import EventDict, Processor, WrappedLogger
 
 
@@ -14,10 +15,9 @@ def configure_logs() -> None:
     if sys.stderr.isatty():
         renderers = [_with_table(structlog.dev.ConsoleRenderer())]
     else:
-        renderers = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+        renderers = [structlog.processors.format_exc_info, _event_first, JSONRenderer(ensure_ascii=False)]
     structlog.configure(
         processors=[
-            structlog.contextvars.merge_contextvars,
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             *renderers,
@@ -33,6 +33,10 @@ def latency_table(stages: Mapping[str, Mapping[str, float]]) -> str:
     for name, row in stages.items():
         lines.append(f"  {name:<{width}} {row['p50_ms']:8.3f} {row['p99_ms']:8.3f} {row['max_ms']:8.3f}")
     return "\n".join(lines)
+
+
+def _event_first(logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
+    return {"event": event["event"], **event}
 
 
 def _with_table(render: Processor) -> Processor:

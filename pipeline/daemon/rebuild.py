@@ -36,8 +36,10 @@ class Setup:
 
     @cached_property
     def plan(self) -> Plan | None:
+        if self.captured is None:
+            return None
         outputs = [*self.config.outputs, *(name for name in self.names if name in self.demanded)]
-        return self.captured and make_plan(self.config.chain, self.captured, outputs, self.config.fuse)
+        return make_plan(self.config.chain, self.captured, outputs, self.config.fuse)
 
     @property
     def sized_plan(self) -> Plan | None:

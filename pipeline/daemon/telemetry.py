@@ -62,10 +62,14 @@ class Telemetry:
         self.interval = Window()
         self._second = Window()
         self.recent = Summary(0, 0.0, {})
+        self._begun = False
 
     def fold(self) -> None:
         """Move recorded frames into the windows."""
         frames = len(self._samples)
+        self._begun |= frames > 0
+        if not self._begun:  # the wait for a first frame is no part of a rate
+            self.interval, self._second = Window(), Window()
         times_ms = defaultdict(list)
         for _ in range(frames):
             for row, ms in self._samples.popleft().items():

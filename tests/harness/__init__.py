@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,11 @@ def wait_until(condition, timeout_s=DEADLINE_S):
         assert time.monotonic() < deadline_s, f"{condition} did not come true in {timeout_s} s"
         time.sleep(0.01)
     return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 class Rig:

@@ -1,0 +1,95 @@
+"""systemd's notify protocol on a real socket, and Prometheus."""
+
+import socket
+import uuid
+from http.client import HTTPConnection
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.daemon.oracle import MASK
+from tests.harness import free_port, wait_until
+
+
+class Systemd:
+    def __init__(self, listener, address):
+        self.env = {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "200000"}
+        self._listener = listener
+        listener.bind(address.replace("@", "\0"))
+        listener.settimeout(60)
+
+    def until(self, text):
+        """What the daemon says, up to the first message with `text`."""
+        heard = ""
+        while text not in heard:
+            heard += self._listener.recv(4096).decode() + "\n"
+        return heard
+
+
+@pytest.fixture
+def systemd(rig, request):
+    abstract = getattr(request, "param", False)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
+        yield Systemd(listener, f"@{uuid.uuid4()}" if abstract else str(rig.folder / "notify"))
+
+
+def test_ready_follows_the_warm_up_and_each_reload(rig, start_double, systemd):
+    (rig.folder / "hold").touch()
+    config = rig.config(MASK)
+    daemon = start_double(config, env=systemd.env, wait=False)
+    warming = systemd.until("STATUS=cam: starting") + systemd.until("STATUS=") + systemd.until("WATCHDOG=1")
+    assert "READY" not in warming
+    (rig.folder / "hold").unlink()
+    systemd.until("READY=1")
+    systemd.until("STATUS=cam: running")
+    config.write_text("bad")
+    daemon.reload()
+    assert "MONOTONIC_USEC=" in systemd.until("RELOADING=1")
+    systemd.until("READY=1")
+    assert daemon.events("reload_failed")
+    daemon.process.terminate()
+    systemd.until("STOPPING=1")
+    assert daemon.wait() == 0
+
+
+@pytest.mark.parametrize("systemd", [True], indirect=True)
+def test_waiting_for_a_camera_is_ready_and_alive(rig, systemd):
+    source = {"uri": rig.endpoint("absent"), "timeout_s": 0.2}
+    rig.start(rig.config(MASK, source), env=systemd.env, wait=False)
+    systemd.until("READY=1")
+    for _ in range(3):
+        systemd.until("WATCHDOG=1")
+
+
+def test_a_hung_frame_loop_starves_the_watchdog(rig, start_double, systemd):
+    start_double(rig.config(MASK), env=systemd.env, wait=False)
+    systemd.until("STATUS=cam: running")
+    (rig.folder / "hang").touch()
+    systemd.until("running, 0 fps")
+    assert "WATCHDOG" not in systemd.until("STATUS=")
+    (rig.folder / "hang").unlink()
+    systemd.until("WATCHDOG=1")
+
+
+def scrape(port):
+    connection = HTTPConnection("127.0.0.1", port)
+    connection.request("GET", "/metrics")
+    families = text_string_to_metric_families(connection.getresponse().read().decode())
+    samples = [sample for family in families for sample in family.samples]
+    return {(sample.name, *sample.labels.values()): sample.value for sample in samples}
+
+
+def test_cameras_share_a_metrics_address(rig):
+    port = free_port()
+    metrics = {"listen": f"127.0.0.1:{port}"}
+    absent = rig.config([], rig.endpoint("absent"), name="dead", metrics=metrics)
+    rig.start(rig.config(MASK, metrics=metrics), absent)
+    with rig.subscribe() as subscriber:
+        subscriber.recv(60)
+        wait_until(lambda: scrape(port).get(("vidmill_latency_seconds", "cam", "0.99", "total")))
+        samples = scrape(port)
+    assert (samples["vidmill_up", "cam"], samples["vidmill_up", "dead"]) == (1, 0)
+    assert samples["vidmill_frames_total", "cam"] > 0 and samples["vidmill_subscribers", "cam", "mask"] == 1
+    assert samples["vidmill_dropped_frames_total", "dead", "overload"] == 0
+    taken = rig.vidmill("run", "--backend", "cpu", rig.config([], name="late", metrics=metrics))
+    assert taken.returncode == 78 and metrics["listen"] in taken.stderr
