@@ -60,9 +60,10 @@ def unpack_image(header: Header, message: bytes) -> np.ndarray:
     return np.frombuffer(pixels, header.dtype).reshape(header.format.shape)
 
 
-def pack_blobs(table: np.ndarray) -> bytes:
+def pack_blobs(table: np.ndarray, found: int | None) -> bytes:
     fields = table.dtype.names or ()
-    return msgspec.json.encode({"blobs": [dict(zip(fields, row, strict=True)) for row in table.tolist()]})
+    rows = [dict(zip(fields, row, strict=True)) for row in table.tolist()]
+    return msgspec.json.encode({"found": found, "blobs": rows})
 
 
 def _encoding(format: Format) -> str:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import msgspec
-import numpy as np
 from mcap.writer import CompressionType, Writer
 
 from pipeline.recording import layout
 from pipeline.recording.layout import Header
+from stages.format import Space
+from vidmill import Frame
 
 _NEVER = 1 << 62  # a chunk ends at flush(), so that a header is never parted from its frame
 
@@ -17,26 +18,27 @@ _NEVER = 1 << 62  # a chunk ends at flush(), so that a header is never parted fr
 class RecordingWriter:
     """Appends frames to `file` and marks the gaps between them. A full disk raises OSError."""
 
-    def __init__(self, file: BinaryIO, camera: str, output: str) -> None:
+    def __init__(self, file: BinaryIO, first: Frame) -> None:
+        """`first` says what the recording is of; it is still to be written."""
         self.frames = self.gaps = self.missed = 0
-        self._camera = camera
         self._last: Header | None = None
         self._channels: dict[str, int] = {}
-        # LZ4 keeps pace with a camera on one core, which Zstandard does not.
-        self._mcap = Writer(file, chunk_size=_NEVER, compression=CompressionType.LZ4)
+        # Even LZ4 doubles the time that a camera picture takes, and saves only about a tenth of its size.
+        compression = CompressionType.LZ4 if first.space in ("mask", "blobs") else CompressionType.NONE
+        self._mcap = Writer(file, chunk_size=_NEVER, compression=compression)
         self._mcap.start()
         self._mcap.add_metadata(
-            layout.METADATA, {"version": str(layout.VERSION), "camera": camera, "output": output}
+            layout.METADATA, {"version": str(layout.VERSION), "camera": first.camera, "output": first.output}
         )
 
-    def write(self, header: Header, content: np.ndarray) -> Header:
+    def write(self, frame: Frame) -> Header:
         """Returns the header as stored, with any gap before it marked."""
-        header = self._marked(header)
+        header = self._header(frame)
         self._add(layout.HEADER_TOPIC, header, msgspec.json.encode(header))
         if header.space == "blobs":
-            self._add(layout.BLOBS_TOPIC, header, layout.pack_blobs(content))
+            self._add(layout.BLOBS_TOPIC, header, layout.pack_blobs(frame.image, frame.found))
         else:
-            self._add(layout.IMAGE_TOPIC, header, layout.pack_image(header, self._camera, content))
+            self._add(layout.IMAGE_TOPIC, header, layout.pack_image(header, frame.camera, frame.image))
         self._mcap.flush()
         self._last = header
         self.frames += 1
@@ -50,13 +52,21 @@ class RecordingWriter:
         self._mcap.add_metadata("totals", {key: str(count) for key, count in totals.items()})
         self._mcap.finish()
 
-    def _marked(self, header: Header) -> Header:
-        if self._last is None:
-            return header
-        if header.run_id != self._last.run_id:
-            return msgspec.structs.replace(header, gap=True)
-        missed = header.seq - self._last.seq - 1
-        return msgspec.structs.replace(header, gap=missed > 0, missed=missed)
+    def _header(self, frame: Frame) -> Header:
+        last = self._last
+        restarted = last is not None and last.run_id != frame.run_id
+        missed = frame.seq - last.seq - 1 if last and not restarted else 0
+        return Header(
+            run_id=frame.run_id,
+            seq=frame.seq,
+            captured_ns=frame.captured_ns,
+            monotonic_ns=frame.monotonic_ns,
+            shape=frame.image.shape,
+            dtype=frame.image.dtype.name if frame.blobs is None else "blobs",
+            space=cast(Space, frame.space),
+            gap=restarted or missed > 0,
+            missed=missed,
+        )
 
     def _add(self, topic: str, header: Header, data: bytes) -> None:
         if topic not in self._channels:
