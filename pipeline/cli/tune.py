@@ -1,0 +1,75 @@
+"""`vidmill tune`: the tuning page."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import secrets
+import signal
+import socket
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import click
+
+MAX_REQUEST_BYTES = 1 << 20
+THREADS = 12  # a change that waits for a compile holds one
+
+
+def _address(context: click.Context, parameter: click.Parameter, text: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(f"//{text}")
+        if parts.hostname and parts.port is not None:
+            return parts.hostname, parts.port
+    except ValueError:
+        pass
+    raise click.BadParameter("give a host and a port, such as 127.0.0.1:8400, 0.0.0.0:8400 or [::1]:8400")
+
+
+@click.command()
+@click.argument("config", type=click.Path(path_type=Path))
+@click.option(
+    "--listen",
+    default="127.0.0.1:8400",
+    show_default=True,
+    metavar="HOST:PORT",
+    callback=_address,
+    help="Beyond loopback the page asks for a token: a new one each start, or $VIDMILL_TOKEN.",
+)
+@click.option(
+    "--secret-key",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="An allowed client's .key_secret file, for a daemon that uses CURVE.",
+)
+def command(config: Path, listen: tuple[str, int], secret_key: Path | None) -> None:
+    """Serve the tuning page for the daemon that runs CONFIG."""
+    import waitress
+
+    from pipeline.tune.app import make_app
+    from pipeline.tune.guard import Guard, is_loopback
+    from pipeline.tune.tuner import Tuner
+
+    host, port = listen
+    token = os.environ.get("VIDMILL_TOKEN") or (None if is_loopback(host) else secrets.token_urlsafe(16))
+    if token and not re.fullmatch(r"[A-Za-z0-9_-]{12,128}", token):
+        raise click.UsageError("VIDMILL_TOKEN must be 12 to 128 letters, digits, '-' and '_'")
+    app = make_app(Tuner(config, secret_key), Guard(host, token))
+    try:
+        listener = socket.create_server(listen, family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise click.ClickException(
+            f"cannot listen on port {port} of {host}: {error.strerror}; choose another with --listen"
+        ) from None
+    server = waitress.create_server(
+        app, sockets=[listener], threads=THREADS, max_request_body_size=MAX_REQUEST_BYTES
+    )
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    click.echo(f"Tuning {config} at {_url(host, listener.getsockname()[1], token)}")
+    server.run()
+
+
+def _url(host: str, port: int, token: str | None) -> str:
+    name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    return f"http://{name}:{port}/" + (f"?token={token}" if token else "")

@@ -1,0 +1,52 @@
+"""A daemon's status, read as stages and formats."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from stages.chain import SOURCE, read_chain
+from stages.errors import ConfigError
+from stages.format import Format
+from stages.schema import suggest
+from stages.stage import Stage
+
+_MOVES_PIXELS = ("crop", "resize", "flip", "rotate", "undistort")
+
+
+class Running:
+    def __init__(self, status: dict[str, Any], folder: Path) -> None:
+        self.status = status
+        self.chain = read_chain(status["stages"], folder)
+        self.names = [SOURCE, *(stage.name for stage in self.chain)]
+        self.formats = {name: Format(**fields) for name, fields in status["formats"].items()}
+
+    def stage(self, name: str) -> Stage:
+        stages = {stage.name: stage for stage in self.chain}
+        if name not in stages:
+            raise ConfigError(f"{name!r} is not a stage; {suggest(name, stages)}")
+        return stages[name]
+
+    def is_table(self, name: str) -> bool:
+        return name in self.formats and self.formats[name].space == "blobs"
+
+    def picture_of(self, name: str) -> str:
+        """What to show for a stage: for a table of blobs, the mask it was found in."""
+        if name == SOURCE:
+            return name
+        stage = self.stage(name)
+        return stage.input if self.is_table(name) else name
+
+    def grid(self, name: str) -> str:
+        """The stage that last moved this one's pixels. Pictures of one grid can be laid over each other."""
+        while name != SOURCE and self.stage(name).op not in _MOVES_PIXELS:
+            name = self.stage(name).input
+        return name
+
+    def tables_on(self, name: str) -> list[str]:
+        """The tables of blobs that can be drawn on a stage's picture."""
+        if self.is_table(name):
+            return [name]
+        return [
+            table for table in self.formats if self.is_table(table) and self.grid(table) == self.grid(name)
+        ]

@@ -1,0 +1,74 @@
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+
+from tests.tune.served import Served
+
+CONFIG = """\
+# Sweets on a table
+[source]
+uri = "scene.png"
+loop = true
+fps = 15
+
+[[stage]]
+op = "hsv"
+
+[[stage]]
+op = "in_range"
+high = [90, 255, 255]  # up to green
+low = [20, 60, 60]
+
+# Tidy up
+[[stage]]
+op = "open"
+size = 3  # small specks
+name = "mask"
+"""
+
+
+@pytest.fixture
+def scene():
+    """Noise, which no JPEG keeps, and a patch of reds from both sides of hue 0."""
+    random = np.random.default_rng(7)
+    image = random.integers(0, 256, (61, 83, 3), np.uint8)
+    image[10:30, 20:50] = random.integers((0, 0, 180), (50, 50, 256), (20, 30, 3))
+    return image
+
+
+@pytest.fixture
+def config(rig, scene):
+    cv2.imwrite(str(rig.folder / "scene.png"), scene)
+    (rig.folder / "cam.toml").write_text(CONFIG)
+    return rig.folder / "cam.toml"
+
+
+@pytest.fixture
+def served(rig, config):
+    pytest.importorskip("bottle")
+    with Served(rig, config) as served:
+        yield served
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    chromium = shutil.which("chromium") or pytest.skip("needs chromium")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab that fails the test if a script throws, or if it asks anything of another host."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    playwright.expect.set_options(timeout=60_000)
+    with browser.new_context(viewport={"width": 1360, "height": 800}) as context:
+        page, faults = context.new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        own = ("http://127.0.0.1:", "data:")
+        page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
+        yield page
+    assert not faults
