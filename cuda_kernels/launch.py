@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+# Rows are padded to this many pixels, so every row starts on a 16-byte vector and a word of bits.
+ROW_PIXELS = 32
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -60,6 +63,21 @@ class Surface:
     floats: bool
     pitch: int
     packed: bool = False  # one bit a pixel, lowest bit first
+
+    @property
+    def rows(self) -> int:
+        """The rows in memory: NV12 has its chroma's too."""
+        return self.buffer.nbytes // self.pitch
+
+    @property
+    def elements(self) -> int:
+        """The values in a row."""
+        return self.width * self.channels
+
+    @property
+    def padded_width(self) -> int:
+        """The pixels from one row to the next. Those past `width` hold anything."""
+        return round_up(self.width, ROW_PIXELS)
 
 
 @dataclass(frozen=True)

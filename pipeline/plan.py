@@ -2,11 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from stages.chain import Chain, chain_formats, choose_outputs
+from cuda_kernels.launch import Launch, Surface
+from pipeline.fusion import Work, merge_steps, pack_masks, row_names
+from stages.chain import SOURCE, Chain, chain_formats, choose_outputs
 from stages.format import Format
+from stages.raw import decode_step
+from stages.steps import Image, Step
+
+
+@dataclass(frozen=True)
+class Row:
+    """Successive steps that are timed together."""
+
+    name: str
+    steps: tuple[Step, ...]
+
+    @cached_property
+    def launches(self) -> list[Launch]:
+        return [launch for step in self.steps for launch in step.launches()]
 
 
 @dataclass(frozen=True)
@@ -17,8 +35,50 @@ class Plan:
     outputs: tuple[str, ...]
     fuse: bool
 
+    @property
+    def uploaded(self) -> Image:
+        """The frame as it reaches the GPU: `source` itself, unless it is in a camera's own layout."""
+        return Image(SOURCE if self.captured == self.formats[SOURCE] else f"{SOURCE}/raw", self.captured)
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        """The GPU's work, in running order."""
+        images = {name: Image(name, format) for name, format in self.formats.items()}
+        work = []
+        if self.uploaded.name != SOURCE:
+            work.append(Work(frozenset([SOURCE]), decode_step(self.uploaded, images[SOURCE])))
+        for stage in self.stages:
+            steps = stage.steps(images[stage.name], *(images[name] for name in stage.inputs()))
+            work += [Work(frozenset([stage.name]), step) for step in steps]
+        kept = self.outputs if self.fuse else tuple(images)
+        work = pack_masks(merge_steps(work, kept), kept)
+        named = zip(row_names(work, list(images)), work, strict=True)
+        runs = itertools.groupby(named, key=lambda pair: pair[0])
+        return [Row(name, tuple(item.step for _, item in run)) for name, run in runs]
+
+    @property
+    def launches(self) -> list[Launch]:
+        """Needs a sized format."""
+        return [launch for row in self.rows for launch in row.launches]
+
+    def surface(self, output: str) -> Surface:
+        return Image(output, self.formats[output]).surface
+
+    def runs_like(self, other: Plan) -> bool:
+        """Whether the two are the same work on the GPU, but for values."""
+        if (self.captured, self.formats, self.outputs) != (other.captured, other.formats, other.outputs):
+            return False
+        return [(r.name, r.launches) for r in self.rows] == [(r.name, r.launches) for r in other.rows]
+
     def __str__(self) -> str:
-        return "\n".join(f"{stage.name}: {self.formats[stage.name]}" for stage in self.stages)
+        lines = [("upload", str(self.captured))]
+        for row in self.rows:
+            for step in row.steps:
+                result = f"{step.writes.format}{', as bits' if step.writes.packed else ''}"
+                lines.append((row.name, f"{step.describe()} -> {result}"))
+        lines.append(("download", ", ".join(self.outputs)))
+        width = max(len(name) for name, _ in lines)
+        return "\n".join(f"{name:{width}}  {text}" for name, text in lines)
 
 
 def make_plan(

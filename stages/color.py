@@ -6,8 +6,12 @@ from functools import partial
 
 import cv2
 
+from cuda_kernels import color
+from cuda_kernels.launch import recipe
+from cuda_kernels.point import PointOp
 from stages.format import Format
 from stages.stage import Stage, Twin, require, require_uint8
+from stages.steps import Image, PointStep, Step
 
 
 def _require_bgr(given: Format) -> None:
@@ -28,6 +32,9 @@ class Hsv(Stage, frozen=True):
     def opencv(self, *formats: Format) -> Twin:
         return partial(cv2.cvtColor, code=cv2.COLOR_BGR2HSV)
 
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        return [PointStep(images, out, (PointOp(recipe(color.bgr_to_hsv)),))]
+
 
 class Gray(Stage, frozen=True):
     """BGR to one channel of brightness."""
@@ -41,6 +48,9 @@ class Gray(Stage, frozen=True):
 
     def opencv(self, *formats: Format) -> Twin:
         return partial(cv2.cvtColor, code=cv2.COLOR_BGR2GRAY)
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        return [PointStep(images, out, (PointOp(recipe(color.bgr_to_gray)),))]
 
 
 class Bgr(Stage, frozen=True):
@@ -59,3 +69,7 @@ class Bgr(Stage, frozen=True):
     def opencv(self, *formats: Format) -> Twin:
         codes = {1: cv2.COLOR_GRAY2BGR, 3: cv2.COLOR_HSV2BGR, 4: cv2.COLOR_BGRA2BGR}
         return partial(cv2.cvtColor, code=codes[formats[0].channels])
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        function = {1: color.gray_to_bgr, 3: color.hsv_to_bgr}.get(images[0].format.channels)
+        return [PointStep(images, out, (PointOp(recipe(function)),) if function else ())]

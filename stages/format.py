@@ -69,6 +69,10 @@ class Format:
         return self.width > 0
 
     @property
+    def floats(self) -> bool:
+        return self.dtype == "float32"
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The shape of the host array that holds it."""
         if self.space == "blobs":

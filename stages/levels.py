@@ -8,9 +8,11 @@ import cv2
 import numpy as np
 from msgspec import Meta
 
+from cuda_kernels import levels
 from stages.format import Format
 from stages.schema import Real, check_range
 from stages.stage import Stage, Twin, require
+from stages.steps import Image, PointStep, Step
 
 Level = Annotated[float, Meta(ge=-1e9, le=1e9)]
 Bound = Annotated[
@@ -51,6 +53,11 @@ class InRange(Stage, frozen=True):
             )
         )
 
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        low, high = self._bounds()
+        given = images[0].format
+        return [PointStep(images, out, (levels.in_range(low, high, given.floats, self._wraps(given)),))]
+
     def _bounds(self) -> list[tuple[float, ...]]:
         return [bound if isinstance(bound, tuple) else (bound,) for bound in (self.low, self.high)]
 
@@ -76,6 +83,9 @@ class Threshold(Stage, frozen=True):
     def opencv(self, *formats: Format) -> Twin:
         kind = cv2.THRESH_BINARY_INV if self.invert else cv2.THRESH_BINARY
         return lambda image: cv2.threshold(image, self.value, 255, kind)[1]
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        return [PointStep(images, out, (levels.threshold(self.value, self.invert, out.format.floats),))]
 
 
 class Convert(Stage, frozen=True):
@@ -105,3 +115,7 @@ class Convert(Stage, frozen=True):
             return convert
         table = convert(np.arange(256))
         return lambda image: cv2.LUT(image, table)
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        op = levels.convert(self.scale, self.offset, images[0].format.floats, out.format.floats)
+        return [PointStep(images, out, (op,))]

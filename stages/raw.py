@@ -5,7 +5,11 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
+from cuda_kernels import color
+from cuda_kernels.launch import recipe
+from cuda_kernels.point import PointOp
 from stages.format import RAW_CHANNELS, Format
+from stages.steps import Image, PointStep, Step
 
 _CODES = {
     "yuyv": cv2.COLOR_YUV2BGR_YUYV,
@@ -22,3 +26,8 @@ def decoded(captured: Format) -> Format:
 
 def decode_on_cpu(frame: np.ndarray, captured: Format) -> np.ndarray:
     return cv2.cvtColor(frame, _CODES[captured.space]) if captured.space in _CODES else frame
+
+
+def decode_step(captured: Image, out: Image) -> Step:
+    ops = () if captured.format.space == "bgrx" else (PointOp(recipe(color.yuv_to_bgr)),)
+    return PointStep((captured,), out, ops)

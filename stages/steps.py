@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from cuda_kernels.launch import Buffer, Launch, Surface, round_up
+from cuda_kernels.launch import ROW_PIXELS, Buffer, Launch, Surface, round_up
+from cuda_kernels.point import PointOp, point_launch
 from stages.format import Format
-
-# Rows are padded to this many pixels, so every row starts on a 16-byte vector and a word of bits.
-ROW_PIXELS = 32
 
 
 @dataclass(frozen=True)
@@ -32,8 +30,9 @@ class Image:
         pixels = round_up(format.width, ROW_PIXELS)
         pitch = pixels // 8 if self.packed else pixels * format.channels * format.element.itemsize
         buffer = Buffer(self.name, pitch * format.shape[0])
-        floats = format.dtype == "float32"
-        return Surface(buffer, format.width, format.height, format.channels, floats, pitch, self.packed)
+        return Surface(
+            buffer, format.width, format.height, format.channels, format.floats, pitch, self.packed
+        )
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,11 @@ class Step:
     @property
     def takes_bits(self) -> bool:
         """Whether it can read and write masks as bits."""
+        return False
+
+    @property
+    def reads_once(self) -> bool:
+        """Whether it loads each pixel once, and so needs no cache."""
         return False
 
     def merge(self, following: Step) -> Step | None:
@@ -77,3 +81,33 @@ class KernelStep(Step):
 
     def describe(self) -> str:
         return self.label
+
+
+@dataclass(frozen=True)
+class PointStep(Step):
+    """Operations on single pixels. A second image, if read, is each operation's `other`."""
+
+    ops: tuple[PointOp, ...] = ()
+
+    @property
+    def takes_bits(self) -> bool:
+        return True
+
+    @property
+    def reads_once(self) -> bool:
+        return True
+
+    def merge(self, following: Step) -> Step | None:
+        reads = self.reads + following.reads[1:]
+        if isinstance(following, PointStep) and len(reads) <= 2:
+            return PointStep(reads, following.writes, self.ops + following.ops)
+        return None
+
+    def launches(self) -> list[Launch]:
+        source, *other = (image.surface for image in self.reads)
+        space = self.reads[0].format.space
+        yuv = space if space in ("yuyv", "uyvy", "nv12") else ""
+        return [point_launch(self.ops, source, self.writes.surface, other[0] if other else None, yuv)]
+
+    def describe(self) -> str:
+        return "one pass over the pixels"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.executors import open_backend
 from tests.harness.fixtures import backend, rig  # noqa: F401
 
 MEDIA = Path(os.environ.get("VIDMILL_TEST_MEDIA", Path(__file__).parents[2] / "shared" / "media"))
@@ -30,3 +31,19 @@ def media():
     if not MEDIA.is_dir():
         pytest.skip("needs the sample footage; set VIDMILL_TEST_MEDIA to its folder")
     return MEDIA
+
+
+@pytest.fixture
+def gpu():
+    """The real CUDA backend, for tests that carry the `gpu` mark."""
+    return open_backend("cuda")
+
+
+@pytest.fixture
+def kernels():
+    """A backend that runs the CUDA kernels: on the GPU if there is one, else in the simulator."""
+    if has_gpu():
+        return open_backend("cuda")
+    from pipeline.executors.simulator import SimulatedBackend
+
+    return SimulatedBackend()

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import os
+
 import structlog
 
 from pipeline.executors.base import Backend, BackendError
@@ -17,10 +20,21 @@ def open_backend(name: str) -> Backend:
         raise ConfigError(f"unknown backend {name!r}; use one of {', '.join(BACKENDS)}")
     if name == "cpu":
         return CpuBackend()
+    if name == "cuda" and os.environ.get("NUMBA_ENABLE_CUDASIM") == "1":
+        from pipeline.executors.simulator import SimulatedBackend
+
+        return SimulatedBackend()
     try:
-        raise BackendError("no NVIDIA driver")
+        return _cuda_backend()
     except BackendError as error:
         if name == "cuda":
             raise
         structlog.get_logger().warning("no_gpu", backend="cpu", reason=str(error))
         return CpuBackend()
+
+
+@functools.cache
+def _cuda_backend() -> Backend:
+    from pipeline.executors.gpu import CudaBackend
+
+    return CudaBackend()

@@ -1,0 +1,1 @@
+"""Everything that imports `numba.cuda`: the compiler and the simulator."""

@@ -1,0 +1,142 @@
+"""The small language that kernels are written in: Numba CUDA with one scalar type, the 32-bit word.
+
+Numba widens integers and floats to 64 bits, which a Jetson is slow at. Here `+`, `<<` and the rest stay
+in 32 bits, `//` and `%` take no negatives, and a float is a word that only `instructions` compute with.
+Each primitive's body is its twin for the simulator; `jit.lowering` has its GPU form. Importing a kernel
+does not import Numba.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+Quad = tuple[int, int, int, int]
+
+MAX_SHARED_WORDS = 12 * 1024
+_UNSET = 0x5EEDBAD5  # what the simulator gives for memory that nothing wrote
+here = threading.local()  # the simulated thread: `jit.simulator` fills it
+
+
+def wrap(value: int) -> int:
+    """The signed word with the same low 32 bits."""
+    return (value + 0x80000000 & 0xFFFFFFFF) - 0x80000000
+
+
+class Words:
+    """A pointer to words. In the simulator it checks bounds and alignment."""
+
+    __slots__ = ("at", "memory")
+
+    def __init__(self, memory: memoryview, at: int = 0) -> None:
+        self.memory, self.at = memory, at
+
+    def __add__(self, words: int) -> Words:
+        return Words(self.memory, self.at + words)
+
+    def __getitem__(self, index: int) -> int:
+        return self.memory[self.place(index)]
+
+    def __setitem__(self, index: int, value: int) -> None:
+        self.memory[self.place(index)] = wrap(value)
+
+    def place(self, index: int, alignment: int = 1) -> int:
+        at = self.at + index
+        if at < 0 or at % alignment:
+            raise IndexError(f"word {at} is out of bounds, or not a multiple of {alignment}")
+        return at
+
+
+class Function:
+    """A Python function with a GPU form, which is made when Numba first meets it."""
+
+    def __init__(self, python: Callable[..., Any], ptx: str = "", since_sm: int = 0, threads: int = 0):
+        self.python, self.ptx, self.since_sm, self.threads = python, ptx, since_sm, threads
+
+    def __call__(self, *args: Any) -> Any:
+        return self.python(*args)
+
+    @property
+    def _numba_type_(self) -> Any:
+        from cuda_kernels.jit.compiler import numba_type
+
+        return numba_type(self)
+
+
+def device(python: F) -> F:
+    """A device function. It is always inlined, so constant arguments fold."""
+    return cast(F, Function(python))
+
+
+def kernel(threads: int) -> Callable[[Callable[..., None]], Function]:
+    """A kernel for blocks of `threads`. Each parameter is annotated `Words` or `int`."""
+    return lambda python: Function(python, threads=threads)
+
+
+def instruction(ptx: str, since_sm: int = 0) -> Callable[[F], F]:
+    """PTX on words. GPUs older than `since_sm` compile the Python body instead."""
+    return lambda python: cast(F, Function(python, ptx, since_sm))
+
+
+def thread_index() -> int:
+    return here.thread
+
+
+def block_x() -> int:
+    return here.block[0]
+
+
+def block_y() -> int:
+    return here.block[1]
+
+
+def barrier() -> None:
+    here.barrier()
+
+
+def unrolled(count: int) -> range:
+    """`range` of a constant, unrolled in full, so that `registers` indexed by it stay registers."""
+    return range(count)
+
+
+def registers(count: int) -> Words:
+    """A thread's own words. `count` and every index must be constants, once loops are unrolled."""
+    return Words(memoryview(bytearray(_UNSET.to_bytes(4, "little") * max(count, 1))).cast("i"))
+
+
+def shared_words(count: int) -> Words:
+    """Words that a block shares, aligned for `load4`."""
+    here.declared += 1
+    if here.declared not in here.shared:
+        here.shared.setdefault(here.declared, registers(count))
+    return here.shared[here.declared]
+
+
+def load2(words: Words, index: int) -> tuple[int, int]:
+    at = words.place(index, 2)
+    return words.memory[at], words.memory[at + 1]
+
+
+def load4(words: Words, index: int) -> Quad:
+    at, memory = words.place(index, 4), words.memory
+    return memory[at], memory[at + 1], memory[at + 2], memory[at + 3]
+
+
+def store2(words: Words, index: int, values: tuple[int, int]) -> None:
+    words.place(index, 2)
+    words[index], words[index + 1] = values
+
+
+def store4(words: Words, index: int, values: Quad) -> None:
+    words.place(index, 4)
+    words[index], words[index + 1], words[index + 2], words[index + 3] = values
+
+
+def load_byte(words: Words, index: int) -> int:
+    return words[index >> 2] >> 8 * (index & 3) & 255
+
+
+def store_byte(words: Words, index: int, value: int) -> None:
+    words.memory.cast("B")[4 * words.place(index >> 2) + (index & 3)] = value & 255

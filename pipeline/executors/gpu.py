@@ -1,0 +1,222 @@
+"""The CUDA backend: a frame is one upload, one graph launch, and one download for each output."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cuda_kernels.launch import Buffer, Launch, Recipe, Surface, Values
+from pipeline.executors.base import Backend, BackendError, Executor, Memory, Result
+from pipeline.executors.driver import Call, Device, DeviceMemory, Event, Graph, Kernel, Rows, Stream
+from pipeline.executors.kernel_cache import KernelCache
+from pipeline.plan import Plan
+from stages.format import Format
+
+
+class Lane:
+    """What one frame in flight has to itself: a stream, buffers, timing marks and their graph."""
+
+    def __init__(self, backend: CudaBackend, plan: Plan, shared: Shared) -> None:
+        device = backend.gpu
+        self.stream, self.start, self.end = Stream(device), Event(device), Event(device)
+        self._memory = dict(shared.state)
+        self._input = plan.uploaded.surface
+        for buffer in [self._input.buffer, *_arguments(plan, Buffer)]:
+            if buffer not in self._memory:
+                self._memory[buffer] = DeviceMemory(device, buffer.nbytes)
+                self.stream.zero(self._memory[buffer])
+        self._outputs = {name: plan.surface(name) for name in plan.outputs}
+        values = iter(shared.values)
+
+        def resolve(arg: Buffer | Values | int) -> int:
+            if isinstance(arg, int):
+                return arg
+            return (self._memory[arg] if isinstance(arg, Buffer) else next(values)).address
+
+        items: list[Call | Event] = [Event(device)]
+        for row in plan.rows:
+            items += [backend.call(launch, list(map(resolve, launch.args))) for launch in row.launches]
+            items.append(Event(device))
+        self.calls = [item for item in items if isinstance(item, Call)]
+        self.graph = Graph(device, items)
+        marks = [self.start, *(item for item in items if isinstance(item, Event)), self.end]
+        names = ["upload", *(row.name for row in plan.rows), "download"]
+        self._spans = list(zip(names, marks[:-1], marks[1:], strict=True))
+        self.input_address = self._reading = self._memory[self._input.buffer].address
+
+    def read_from(self, address: int) -> None:
+        """Point the kernels that read the uploaded frame at another copy of it."""
+        if address != self._reading:
+            for call in self.calls:
+                if (places := call.args == self._reading).any():
+                    call.args[places] = address
+                    self.graph.update(call)
+            self._reading = address
+
+    def upload(self, frame: Any) -> None:
+        self.read_from(self.input_address)
+        if isinstance(frame, np.ndarray):
+            host = _host_rows(frame, self._input)
+            self.stream.copy_rows(self._rows(self._input), host, host.pitch, self._input.rows)
+        else:
+            frame.read_into(self._rows(self._input), self._input.rows, self.stream)
+
+    def download(self, name: str, array: Any) -> None:
+        surface = self._outputs[name]
+        if isinstance(array, np.ndarray):
+            host = _host_rows(array, surface)
+            self.stream.copy_rows(host, self._rows(surface), host.pitch, surface.rows)
+        else:
+            array.write_from(self._rows(surface), surface.rows, self.stream)
+
+    def stage_ms(self) -> dict[str, float]:
+        times: dict[str, float] = {}
+        for name, before, after in self._spans:
+            times[name] = times.get(name, 0.0) + after.ms_since(before)
+        return times
+
+    def _rows(self, surface: Surface) -> Rows:
+        return Rows(self._memory[surface.buffer].address, surface.pitch)
+
+
+def _host_rows(array: np.ndarray, surface: Surface) -> Rows:
+    return Rows(array.ctypes.data, array.nbytes // surface.rows, on_host=True)
+
+
+def _arguments(plan: Plan, kind: type[Any]) -> list[Any]:
+    return [arg for launch in plan.launches for arg in launch.args if isinstance(arg, kind)]
+
+
+class Shared:
+    """What all of a plan's lanes use: its values, and what its stages remember."""
+
+    def __init__(self, device: Device, plan: Plan) -> None:
+        self.values = [DeviceMemory(device, values.nbytes) for values in _arguments(plan, Values)]
+        self.state = {b: DeviceMemory(device, b.nbytes) for b in set(_arguments(plan, Buffer)) if b.state}
+        self._loaded = [b""] * len(self.values)
+
+    def load_values(self, plan: Plan, stream: Stream) -> None:
+        for i, values in enumerate(_arguments(plan, Values)):
+            if values.data != self._loaded[i]:
+                self._loaded[i] = values.data
+                host = np.frombuffer(values.data, np.uint8)
+                stream.copy(self.values[i].address, host.ctypes.data, values.nbytes)
+        stream.wait()
+
+
+class CudaExecutor(Executor):
+    def __init__(self, backend: CudaBackend, plan: Plan, lanes: int, memory: Memory) -> None:
+        self.plan, self.lanes, self._gpu = plan, lanes, backend.gpu
+        self._gpu.use()
+        self._shared = Shared(self._gpu, plan)
+        self._idle = deque(Lane(backend, plan, self._shared) for _ in range(lanes))
+        self._busy: deque[tuple[Lane, Any, Mapping[str, Any]]] = deque()
+        self.mapped = _maps_input(plan, memory, self._gpu.integrated)
+        self._shared.load_values(plan, self._idle[0].stream)
+        self.reset()
+        for lane in self._idle:  # the first launch of a graph is slow
+            lane.stream.launch(lane.graph)
+            lane.stream.wait()
+        self.reset()
+
+    @property
+    def next_lane(self) -> Lane:
+        return self._idle[0]
+
+    def submit(self, frame: Any, into: Mapping[str, Any]) -> None:
+        self._gpu.use()
+        lane = self._idle[0]
+        lane.stream.record(lane.start)
+        if self.mapped and isinstance(frame, np.ndarray) and (address := self._gpu.mapped_address(frame)):
+            lane.read_from(address)
+        else:
+            lane.upload(frame)
+        if self._shared.state and self._busy:
+            lane.stream.follow(self._busy[-1][0].end)
+        lane.stream.launch(lane.graph)
+        for name, array in into.items():
+            lane.download(name, array)
+        lane.stream.record(lane.end)
+        self._busy.append((self._idle.popleft(), frame, into))
+
+    def collect(self) -> Result:
+        self._gpu.use()
+        lane, _, into = self._busy.popleft()
+        self._idle.appendleft(lane)  # its buffers are the likeliest to be in the cache
+        lane.end.wait()
+        return Result.of(self.plan, into, lane.stage_ms())
+
+    def retune(self, plan: Plan) -> bool:
+        if fits := plan.runs_like(self.plan):
+            self._gpu.use()
+            self._shared.load_values(plan, self._idle[0].stream)
+            self.plan = plan
+        return fits
+
+    def inherit(self, previous: Executor) -> None:
+        assert isinstance(previous, CudaExecutor)
+        self._gpu.use()
+        stream = self._idle[0].stream
+        for buffer, memory in self._shared.state.items():
+            if old := previous._shared.state.get(buffer):
+                stream.copy(memory.address, old.address, buffer.nbytes)
+        stream.wait()
+
+    def reset(self) -> None:
+        self._gpu.use()
+        for memory in self._shared.state.values():
+            self._idle[0].stream.zero(memory)
+        self._idle[0].stream.wait()
+
+    def close(self) -> None:
+        with contextlib.suppress(BackendError):  # after a fault there is nothing to wait for
+            self._gpu.use()
+            for lane in itertools.chain(self._idle, (lane for lane, _, _ in self._busy)):
+                lane.stream.wait()
+        self._busy.clear()
+        self._idle.clear()
+        self._shared.values.clear()
+        self._shared.state.clear()
+
+
+def _maps_input(plan: Plan, memory: Memory, integrated: bool) -> bool:
+    """Mapped memory is uncached, so by default only a point step, which reads a pixel once, gets it."""
+    image = plan.uploaded
+    if memory == "copy" or image.name in plan.outputs or image.surface.buffer.nbytes != image.format.nbytes:
+        return False
+    readers = [step for row in plan.rows for step in row.steps if image in step.reads]
+    return memory == "mapped" or (integrated and len(readers) == 1 and readers[0].reads_once)
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+
+    def __init__(self) -> None:
+        self.gpu = gpu = Device()
+        version = f"{gpu.driver_version // 1000}.{gpu.driver_version % 1000 // 10}"
+        self.device = f"{gpu.name}, sm_{gpu.sm}, {'integrated, ' * gpu.integrated}CUDA driver {version}"
+        self._cache = KernelCache(gpu.sm)
+        self._kernels: dict[Recipe, Kernel] = {}
+
+    def host_array(self, format: Format) -> np.ndarray:
+        return self.gpu.host_bytes(format.nbytes).view(format.element).reshape(format.shape)
+
+    def pin(self, memory: np.ndarray) -> contextlib.AbstractContextManager[object]:
+        return self.gpu.pinned(memory)
+
+    def compile(self, plan: Plan) -> None:
+        self._cache.fill(launch.kernel for launch in plan.launches)
+
+    def executor(self, plan: Plan, lanes: int = 3, memory: Memory = "auto") -> CudaExecutor:
+        return CudaExecutor(self, plan, lanes, memory)
+
+    def call(self, launch: Launch, args: list[int]) -> Call:
+        """`launch`, loaded and ready to run on the addresses in `args`."""
+        if launch.kernel not in self._kernels:
+            self._kernels[launch.kernel] = Kernel(self.gpu, *self._cache.get(launch.kernel))
+        return Call(self._kernels[launch.kernel], launch.grid, launch.threads, args)

@@ -1,0 +1,116 @@
+"""Compiled kernels on disk, under a key that covers everything they were made from."""
+
+from __future__ import annotations
+
+import contextlib
+import gzip
+import hashlib
+import importlib.metadata
+import os
+import pickle
+import re
+import subprocess
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cuda_kernels
+from cuda_kernels.launch import Recipe
+from pipeline.executors.base import BackendError
+
+Binary = tuple[str, bytes]  # the entry's name, and machine code
+_COMPILERS = re.compile(r"numba|llvmlite|cuda.core|nvidia.*(nvvm|nvcc|nvjitlink)", re.IGNORECASE)
+_MAX_CHILDREN = 4
+
+
+def _toolchain() -> str:
+    """The kernels' source, the compilers' versions and their settings."""
+    sources = [path.read_bytes() for path in sorted(Path(cuda_kernels.__file__).parent.rglob("*.py"))]
+    packages = sorted({f"{p.name} {p.version}" for p in importlib.metadata.distributions()})
+    toolkit = Path(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda")
+    libraries = sorted((path.name, path.stat().st_mtime_ns) for path in toolkit.glob("nvvm/lib64/*"))
+    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    facts = (sources, [name for name in packages if _COMPILERS.match(name)], libraries, settings)
+    return hashlib.sha256(repr((facts, sys.version)).encode()).hexdigest()
+
+
+# Taken now, so that a process that outlives an upgrade files its kernels under the code it runs.
+_TOOLCHAIN = _toolchain()
+
+
+class KernelCache:
+    def __init__(self, sm: int) -> None:
+        self._sm = sm
+        self._folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "vidmill/kernels"
+        self._known: dict[str, Binary] = {}
+
+    def get(self, recipe: Recipe) -> Binary:
+        """Compiles in this process if it must."""
+        key = self.key(recipe)
+        if not self._load(key):
+            self._store(key, _compile(recipe, self._sm))
+        return self._known[key]
+
+    def fill(self, recipes: Iterable[Recipe]) -> None:
+        """Compile in child processes. What fails there fails again in `get`, with its own error."""
+        missing = [recipe for recipe in dict.fromkeys(recipes) if not self._load(self.key(recipe))]
+        count = min(len(missing), len(os.sched_getaffinity(0)), _MAX_CHILDREN)
+        if count:
+            with ThreadPoolExecutor(count) as pool:
+                list(pool.map(self._fill_in_child, (missing[i::count] for i in range(count))))
+
+    def key(self, recipe: Recipe) -> str:
+        return hashlib.sha256(f"{_TOOLCHAIN} {self._sm} {recipe!r}".encode()).hexdigest()
+
+    def _fill_in_child(self, recipes: list[Recipe]) -> None:
+        child = subprocess.run(
+            [sys.executable, "-c", f"import {__name__} as cache; cache._serve()"],
+            input=pickle.dumps((self._sm, recipes)),
+            capture_output=True,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            cwd="/",  # so that a user's own pipeline.py is not imported
+        )
+        if child.returncode == 0:
+            self._known.update(pickle.loads(child.stdout))
+
+    def _load(self, key: str) -> bool:
+        if key not in self._known:
+            # gzip's checksum catches a file that a power cut left short.
+            with contextlib.suppress(OSError, EOFError, ValueError, zlib.error):
+                entry, code = gzip.decompress((self._folder / key).read_bytes()).split(b"\n", 1)
+                self._known[key] = (entry.decode(), code)
+        return key in self._known
+
+    def _store(self, key: str, binary: Binary) -> None:
+        self._known[key] = binary
+        with contextlib.suppress(OSError):  # a read-only home costs only the next start's time
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
+                file.write(gzip.compress(binary[0].encode() + b"\n" + binary[1]))
+            os.replace(file.name, self._folder / key)
+
+
+def _compile(recipe: Recipe, sm: int) -> Binary:
+    from numba.cuda.cudadrv.error import NvvmSupportError
+
+    from cuda_kernels.jit.compiler import compile_binary
+
+    try:
+        return compile_binary(recipe.build(), sm)
+    except NvvmSupportError:
+        raise BackendError(
+            "the CUDA compiler (libnvvm) is missing: install the CUDA toolkit, or vidmill's cu12 or cu13 extra"
+        ) from None
+
+
+def _serve() -> None:
+    """A child's work: recipes on standard input, binaries by key on standard output."""
+    os.nice(5)
+    with contextlib.redirect_stdout(sys.stderr):
+        sm, recipes = pickle.load(sys.stdin.buffer)
+        cache = KernelCache(sm)
+        binaries = {cache.key(recipe): cache.get(recipe) for recipe in recipes}
+    pickle.dump(binaries, sys.stdout.buffer)

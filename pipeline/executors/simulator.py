@@ -1,0 +1,81 @@
+"""The CUDA backend's kernels, run in Numba's simulator. For tests, on tiny frames."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Mapping
+
+import numpy as np
+
+from cuda_kernels.jit.simulator import simulate
+from cuda_kernels.launch import Buffer, Surface, Values, round_up
+from pipeline.executors.base import Backend, Executor, Memory, Result
+from pipeline.plan import Plan
+
+
+class SimulatedExecutor(Executor):
+    lanes = 1
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self._done: deque[Result] = deque()
+        self._memory: dict[Buffer, np.ndarray] = {}
+
+    def submit(self, frame: np.ndarray, into: Mapping[str, np.ndarray]) -> None:
+        stage_ms: dict[str, float] = defaultdict(float)
+        last = time.perf_counter()
+
+        def mark(row: str) -> None:
+            nonlocal last
+            before, last = last, time.perf_counter()
+            stage_ms[row] += (last - before) * 1e3
+
+        np.copyto(*self._paired(self.plan.uploaded.surface, frame))
+        mark("upload")
+        for row in self.plan.rows:
+            for launch in row.launches:
+                simulate(launch.kernel.build(), launch.grid, [self._argument(arg) for arg in launch.args])
+            mark(row.name)
+        for name, array in into.items():
+            np.copyto(*reversed(self._paired(self.plan.surface(name), array)))
+        mark("download")
+        self._done.append(Result.of(self.plan, into, dict(stage_ms)))
+
+    def collect(self) -> Result:
+        return self._done.popleft()
+
+    def retune(self, plan: Plan) -> bool:
+        if fits := plan.runs_like(self.plan):
+            self.plan = plan
+        return fits
+
+    def inherit(self, previous: Executor) -> None:
+        assert isinstance(previous, SimulatedExecutor)
+        self._memory.update({buffer: memory for buffer, memory in previous._memory.items() if buffer.state})
+
+    def reset(self) -> None:
+        self._memory.clear()
+
+    def _bytes(self, buffer: Buffer) -> np.ndarray:
+        if buffer not in self._memory:
+            self._memory[buffer] = np.zeros(round_up(buffer.nbytes, 4), np.uint8)
+        return self._memory[buffer]
+
+    def _argument(self, arg: Buffer | Values | int) -> np.ndarray | int:
+        if isinstance(arg, Values):
+            return np.frombuffer(arg.data, np.uint8)
+        return self._bytes(arg) if isinstance(arg, Buffer) else arg
+
+    def _paired(self, surface: Surface, array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The surface's bytes without its padding, and the array's, in the same shape."""
+        rows = array.view(np.uint8).reshape(surface.rows, -1)
+        return self._bytes(surface.buffer).reshape(surface.rows, -1)[:, : rows.shape[1]], rows
+
+
+class SimulatedBackend(Backend):
+    name = "cuda"
+    device = "Numba's simulator"
+
+    def executor(self, plan: Plan, lanes: int = 3, memory: Memory = "auto") -> Executor:
+        return SimulatedExecutor(plan)

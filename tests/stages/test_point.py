@@ -1,0 +1,102 @@
+"""Colour and level stages, and camera layouts, against OpenCV."""
+
+import zlib
+
+import cv2
+import numpy as np
+import pytest
+
+from tests.harness.oracle import assert_equals_opencv, noise, run
+
+HSV, GRAY, BGR = {"op": "hsv"}, {"op": "gray"}, {"op": "bgr"}
+
+
+def colours(width=37, height=9, channels=3):
+    return np.random.default_rng(1).integers(0, 256, (height, width, channels), np.uint8)
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_colour_spaces(kernels, channels):
+    stages = [HSV, GRAY | {"input": "source"}, BGR]
+    assert_equals_opencv(kernels, stages, colours(channels=channels), outputs=["hsv", "gray", "bgr"])
+
+
+def test_bgr_from_hsv_is_within_one(kernels):
+    assert_equals_opencv(kernels, [HSV, BGR], colours(), within=1)
+
+
+def test_bgr_drops_a_fourth_channel(kernels):
+    assert_equals_opencv(kernels, [BGR], colours(channels=4))
+
+
+def test_hue_rounds_as_opencv_does(kernels):
+    image = np.array([[[134, 244, 0], [125, 226, 4], [0, 0, 0], [9, 9, 9]]], np.uint8)
+    assert run(kernels, [HSV], image)["hsv"].tolist() == [
+        [[77, 255, 244], [76, 251, 226], [0, 0, 0], [0, 0, 9]]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("low", "high"),
+    [(20, 90), (170, 10), (0, 255), (90, 90), (9.5, 11.5), (-5, 300), (300, 20), (100, -3), (10.4, 10.1)],
+)
+def test_a_hue_range_may_wrap(kernels, low, high):
+    in_range = {"op": "in_range", "low": [low, 40, 0], "high": [high, 255, 240]}
+    assert_equals_opencv(kernels, [HSV, in_range], colours())
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize(
+    ("low", "high"),
+    [([100], [180]), ([200], [100]), ([256], [300]), ([50, 0, 90, 100], [250, 255, 200, 255])],
+)
+def test_in_range(kernels, low, high, dtype):
+    assert_equals_opencv(
+        kernels, [{"op": "in_range", "low": low, "high": high}], noise(35, 5, len(low), dtype)
+    )
+
+
+@pytest.mark.parametrize(("channels", "dtype"), [(1, "uint8"), (3, "uint8"), (3, "float32")])
+@pytest.mark.parametrize(("value", "invert"), [(127, False), (140.7, True), (-1, False), (255, True)])
+def test_threshold(kernels, value, invert, channels, dtype):
+    stage = {"op": "threshold", "value": value, "invert": invert}
+    assert_equals_opencv(kernels, [stage], noise(35, 5, channels, dtype))
+
+
+def test_fused_conversions_round_and_clamp_at_each_stage(kernels):
+    stages = [
+        {"op": "convert", "scale": 2.5, "offset": -200},
+        {"op": "convert", "dtype": "float32", "scale": 0.5, "name": "half"},
+        {"op": "convert", "dtype": "uint8", "name": "last"},
+    ]
+    assert_equals_opencv(kernels, stages, colours())
+    assert_equals_opencv(kernels, stages, colours(), outputs=["half", "last"], fuse=False)
+
+
+@pytest.mark.parametrize(
+    ("space", "shape"), [("yuyv", (5, 38, 2)), ("uyvy", (5, 38, 2)), ("nv12", (9, 38)), ("bgrx", (5, 37, 4))]
+)
+@pytest.mark.parametrize("outputs", [["source", "hsv"], ["hsv"]])
+def test_camera_layouts(kernels, space, shape, outputs):
+    raw = np.random.default_rng(2).integers(0, 256, shape, np.uint8)
+    assert_equals_opencv(kernels, [HSV], raw, space=space, outputs=outputs)
+
+
+@pytest.fixture
+def every_colour():
+    return np.arange(1 << 24, dtype="<u4").view(np.uint8).reshape(4096, 4096, 4)[..., :3]
+
+
+@pytest.mark.gpu
+def test_every_colour(gpu, every_colour):
+    stages = [HSV, GRAY | {"input": "source"}]
+    found = assert_equals_opencv(gpu, stages, every_colour, outputs=["hsv", "gray"])
+    assert (zlib.crc32(found["hsv"]), zlib.crc32(found["gray"])) == (0x0400829F, 0x11196465)
+    assert_equals_opencv(gpu, [HSV, BGR], every_colour, within=1)
+
+
+@pytest.mark.gpu
+def test_every_yuv_triple(gpu, every_colour):
+    yuyv = every_colour[..., [0, 1, 0, 2]].reshape(4096, 8192, 2)
+    found = run(gpu, [], yuyv, space="yuyv")["source"]
+    assert np.array_equal(found, cv2.cvtColor(yuyv, cv2.COLOR_YUV2BGR_YUYV))
