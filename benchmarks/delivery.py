@@ -31,6 +31,7 @@ FORMAT = Format(2208, 1242)
 PERIOD_S = 1 / 30
 STAGE_MS = {"upload": 0.158, "hsv+in_range": 0.007, "open+mask": 0.011, "download": 0.056}
 TEARING_FRAMES = 100_000
+TEARING_LIMIT_S = 45
 processes = multiprocessing.get_context("fork")
 
 
@@ -144,6 +145,8 @@ def latency():
         with new_endpoint("ipc") as endpoint, child(publish, endpoint) as publisher:
             figures[peer] = ms, cpu = in_child(time_frames, ages, endpoint, publisher.pid)
         print(f"{peer}: publish to reader, median {ms:.3f} ms; CPU at both ends {cpu:.3f} ms a frame")
+    if figures["imagezmq"][0] > 1e3 * PERIOD_S:
+        return print("imagezmq fell behind, so the machine is too busy for a fair ratio")
     faster, leaner = np.divide(figures["imagezmq"], figures["vidmill"])
     print(f"vidmill is {faster:.1f} times faster (target 8) on 1/{leaner:.1f} of the CPU (target 1/10)")
 
@@ -220,12 +223,16 @@ def tearing():
         running = [stack.enter_context(child(publish_vidmill, endpoint, True))]
         for reader, tally in zip(readers, tallies, strict=True):
             running.append(stack.enter_context(child(check_frames, endpoint, *reader, tally)))
-        while tallies[0][2] < TEARING_FRAMES:
+        deadline = time.monotonic() + TEARING_LIMIT_S
+        while sum(tally[0] for tally in tallies) < TEARING_FRAMES and time.monotonic() < deadline:
             assert all(process.is_alive() for process in running)
             time.sleep(0.1)
     checked = ", ".join(f"{way} {tally[0]}" for (way, _), tally in zip(readers, tallies, strict=True))
     torn = sum(tally[1] for tally in tallies)
-    print(f"vidmill: {torn} torn in {tallies[0][2]} frames published flat out (target 0); read by {checked}")
+    print(
+        f"vidmill: {torn} torn in {sum(tally[0] for tally in tallies)} frames read (target 0), of "
+        f"{tallies[0][2]} published flat out; by reader: {checked}"
+    )
 
 
 if __name__ == "__main__":

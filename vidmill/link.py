@@ -78,14 +78,13 @@ class Link:
         return [part.buffer for part in parts]
 
     def mend(self) -> None:
-        """Connect again where the peer has gone: ZeroMQ gives up for good on one that broke its rules."""
+        """Follow a camera that has moved, and redial a lost peer, which ZeroMQ does not always do."""
         lost = refused = False
         while self._events.poll(0):
             event = recv_monitor_message(self._events)["event"]
             lost = event != zmq.EVENT_HANDSHAKE_SUCCEEDED
             refused = lost and (refused or event == zmq.EVENT_HANDSHAKE_FAILED_AUTH)
-        if lost:
-            self.choose(afresh=True)
+        self.choose(afresh=lost)
         if refused:
             raise PermissionError(f"{self.endpoints[0]} refused this client's key; add it to allowed_keys")
 

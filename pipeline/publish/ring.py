@@ -1,4 +1,4 @@
-"""The daemon's side of a shared-memory ring. vidmill/ring.py has the layout."""
+"""The daemon's side of the shared-memory rings. vidmill/ring.py has the layout."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import mmap
 import os
 import tempfile
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import numpy as np
+import structlog
 
-from pipeline.executors.base import Backend
+from pipeline.executors.base import Backend, BackendError
 from stages.errors import ConfigError
 from stages.format import Format
 from vidmill import ring as layout
@@ -83,3 +84,54 @@ class RingWriter:
 
     def close(self) -> None:
         self._pinned.close()
+
+
+class Rings:
+    """A camera's rings by output. One that is replaced stays open until its last frame has landed."""
+
+    def __init__(self, camera: str, backend: Backend) -> None:
+        self.current: dict[str, RingWriter] = {}
+        self.shortages: dict[str, str] = {}  # why a name that should have a ring has none
+        self._camera, self._backend = camera, backend
+        self._retired: list[RingWriter] = []
+
+    def require(self, formats: dict[str, Format]) -> None:
+        """Have a ring for each of these, or raise with nothing changed."""
+        with ExitStack() as undo:
+            fresh = {
+                name: undo.enter_context(closing(RingWriter(name, format, self._backend)))
+                for name, format in formats.items()
+                if not self._fits(name, format)
+            }
+            undo.pop_all()
+        self._replace(self.current | fresh)
+
+    def keep(self, formats: dict[str, Format]) -> None:
+        """Have rings for these and no others, as far as memory allows."""
+        self._replace({name: self.current[name] for name in formats if self._fits(name, formats[name])})
+        known, self.shortages = self.shortages, {}
+        for name, format in formats.items():
+            try:
+                self.require({name: format})
+            except (ConfigError, BackendError) as error:
+                self.shortages[name] = str(error)
+                if name not in known:
+                    structlog.get_logger().error("output_refused", camera=self._camera, reason=str(error))
+
+    def close_retired(self) -> None:
+        """Call it only when nothing can reserve from a retired ring."""
+        for ring in [ring for ring in self._retired if not ring.busy]:
+            self._retired.remove(ring)
+            ring.close()
+
+    def close(self) -> None:
+        self._replace({})
+        while self._retired:
+            self._retired.pop().close()
+
+    def _fits(self, name: str, format: Format) -> bool:
+        return name in self.current and self.current[name].format == format
+
+    def _replace(self, rings: dict[str, RingWriter]) -> None:
+        self._retired += [ring for name, ring in self.current.items() if rings.get(name) is not ring]
+        self.current = rings

@@ -7,22 +7,21 @@ import selectors
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import msgspec
-import structlog
 
-from pipeline.executors.base import Backend, BackendError
+from pipeline.executors.base import Backend
 from pipeline.publish.config import PublishConfig
 from pipeline.publish.door import Door
 from pipeline.publish.feed import Feed, Send, encoding_error
 from pipeline.publish.listen import listen, listen_at
 from pipeline.publish.port import Port
-from pipeline.publish.ring import RingWriter
-from stages.errors import ConfigError
+from pipeline.publish.ring import Rings, RingWriter
 from stages.format import Format
 from stages.schema import suggest
 from vidmill.endpoints import ring_path
@@ -32,7 +31,7 @@ _TICK_S = 1.0
 _QUEUE = 6  # messages that may wait for a peer, which bounds what a stopped one costs
 _MAX_ENCODERS = 16
 _LAST_FRAME_S = 0.2  # at the end of a run, for clients to fetch its last frame
-_IMAGEZMQ = b"imagezmq"  # stands for that endpoint's subscribers among a feed's topics
+_IMAGEZMQ = b"?imagezmq"  # stands for that endpoint's subscribers among a feed's topics
 
 
 class Route(NamedTuple):
@@ -40,6 +39,14 @@ class Route(NamedTuple):
 
     ring: RingWriter
     listeners: list[Callable[[], None]]
+
+
+class Client(NamedTuple):
+    """Those who hold one subscription. A plain one is taken as a request for every frame."""
+
+    topic: bytes  # what their messages are sent under
+    request: Request
+    peers: int
 
 
 class Server:
@@ -50,15 +57,12 @@ class Server:
         self.routes: dict[str, Route] = {}
         self.subscribers: dict[str, int] = {}
         self.reserving = threading.Lock()  # held to reserve from `routes`, so an old ring gets no new frame
-        self._config, self._camera, self._run_id, self._backend = config, camera, run_id, backend
+        self._config, self._camera, self._run_id = config, camera, run_id
         self._formats: dict[str, Format | None] = {}
         self._outputs: tuple[str, ...] = ()
-        self._rings: dict[str, RingWriter] = {}
-        self._retired: list[RingWriter] = []
-        self._shortages: dict[str, str] = {}  # why a wanted name has no ring
+        self._rings = Rings(camera, backend)
         self._feeds: dict[Request, Feed] = {}
         self._statuses: dict[bytes, dict[str, Any]] = {}  # the last sent to each request
-        self._asks: set[bytes] = set()
         self._lock = threading.Lock()
         self._closing = False
         self._thread = threading.Thread(target=self._run, name=f"publish-{camera}", daemon=True)
@@ -88,16 +92,9 @@ class Server:
 
     def offer(self, formats: dict[str, Format | None], outputs: tuple[str, ...]) -> None:
         with self._lock:
-            fresh: dict[str, RingWriter] = {}
-            with ExitStack() as undo:
-                for name in outputs:
-                    format = formats[name]
-                    if format and (name not in self._rings or self._rings[name].format != format):
-                        fresh[name] = RingWriter(name, format, self._backend)
-                        undo.callback(fresh[name].close)
-                undo.pop_all()
+            self._rings.require(_sized(formats, outputs))
             started, changed = bool(self._outputs), set(outputs) != set(self._outputs)
-            self._formats, self._outputs, self._shortages = formats, outputs, {}
+            self._formats, self._outputs = formats, outputs
             if not started:
                 self._open_port()
                 self._thread.start()
@@ -106,7 +103,7 @@ class Server:
                 self._selector.unregister(self._port)
                 self._port.close()
                 self._open_port()
-            self._match(fresh)
+            self._match()
         self._wake()
 
     def close(self) -> None:
@@ -124,9 +121,8 @@ class Server:
             self._port.close()
         self.routes = {}
         self._resources.close()
-        for ring in (*self._rings.values(), *self._retired):
-            ring.close()
-        self._rings, self._retired, self._feeds = {}, [], {}
+        self._rings.close()
+        self._feeds = {}
 
     def _open_port(self) -> None:
         queue = max(_QUEUE, 2 * len(self._outputs))
@@ -138,104 +134,69 @@ class Server:
         os.eventfd_write(self._bell, 1)
 
     def _run(self) -> None:
-        tick = time.monotonic()
         while not self._closing:
             ready = self._selector.select(_TICK_S)
             with self._lock:
                 for key, _ in ready:
                     if key.data:
                         key.data()
-                if self._read_subscriptions():
-                    self._match({})
-                self._pass_asks()
-                self._close_retired()
-                if time.monotonic() - tick >= _TICK_S:
-                    tick = time.monotonic()
-                    self._tidy()
+                self._read_subscriptions()
+                if self._rings.shortages and not ready:
+                    self._match()
+                self._rings.close_retired()
 
-    def _read_subscriptions(self) -> bool:
-        changed = bool(self._hub and self._hub.read(lambda topic: [topic]))
+    def _read_subscriptions(self) -> None:
+        changed, asks = bool(self._hub and self._hub.read(lambda topic: [topic])), []
         for joined, topic in self._port.read(self._prefixes):
-            if not _is_ask(topic):
+            if not (topic.startswith(b"?") and topic.endswith(b"/" + ASK)):
                 changed = True
-                if joined:
-                    self._statuses.pop(topic, None)
+                self._statuses.pop(topic, None)
             elif joined:
-                self._asks.add(topic.removesuffix(ASK))
-        return changed
+                asks.append(topic.removesuffix(ASK))
+        if changed:
+            self._match()
+        for topic, feed in product(asks, self._feeds.values()):
+            feed.ask(topic)
 
     def _prefixes(self, topic: bytes) -> list[bytes]:
         if not topic:
             return [name.encode() for name in self._outputs]
         return [topic] if not topic.startswith(b"?") or Request.read(topic) else []
 
-    def _pass_asks(self) -> None:
-        for topic in self._asks:
-            for feed in self._feeds.values():
-                feed.ask(topic)
-        self._asks.clear()
-
-    def _close_retired(self) -> None:
-        for ring in [ring for ring in self._retired if not ring.busy]:
-            self._retired.remove(ring)
-            ring.close()
-
-    def _tidy(self) -> None:
-        if self._shortages:
-            self._match({})
-        for topic, status in self._statuses.items():
-            if "error" in status:  # a full queue may have dropped it
-                self._port.send(topic, msgspec.json.encode(status))
-
-    def _clients(self) -> Iterator[tuple[bytes, Request, int]]:
-        """Each subscription as its topic on the wire, a request with the output filled in, and a count."""
-        for topic, count in self._port.topics.items():
+    def _clients(self) -> Iterator[Client]:
+        for topic, peers in self._port.topics.items():
             if request := Request.read(topic):
-                yield topic, request._replace(output=request.output or self._outputs[0]), count
+                yield Client(topic, request._replace(output=request.output or self._outputs[0]), peers)
                 continue
             text = topic.decode(errors="replace")
             names = [name for name in self._outputs if name.startswith(text)]
             for name in [text] if text in self._formats else names:
-                yield name.encode(), Request(name, "every"), count
+                yield Client(name.encode(), Request(name, "every"), peers)
         if self._hub and self._hub.topics:
-            yield b"?" + _IMAGEZMQ, Request(self._outputs[0], "every"), self._hub.topics.total()
+            yield Client(_IMAGEZMQ, Request(self._outputs[0], "every"), self._hub.topics.total())
 
-    def _match(self, fresh: dict[str, RingWriter]) -> None:
+    def _match(self) -> None:
         """Bring rings, feeds and routes into line with the offer and the subscriptions."""
         clients = list(self._clients())
         encoders = list(
             dict.fromkeys(_kind(request) for _, request, _ in clients if request.encoding != "raw")
         )
         errors = {topic: self._refusal(request, encoders) for topic, request, _ in clients}
-        served = [client for client in clients if not errors[client[0]]]
         counts: Counter[str] = Counter()
-        for _, request, count in served:
-            counts[request.output] += count
-        rings = self._find_rings({*counts, *self._outputs}, fresh)
+        for topic, request, peers in clients:
+            if not errors[topic]:
+                counts[request.output] += peers
 
-        routes = {name: Route(rings[name], []) for name in counts if name in rings}
-        sends: dict[Request, dict[bytes, Send]] = defaultdict(dict)
-        lent: dict[bytes, RingWriter] = {}
-        for topic, request, _ in served:
-            if not (route := routes.get(request.output)):
-                continue
-            if request.mode == "ring":
-                lent[topic] = route.ring
-            else:
-                kind = _kind(request) if route.ring.format.space != "blobs" else Request(*request[:2])
-                is_hub = topic == b"?" + _IMAGEZMQ
-                sends[kind][topic] = self._send_imagezmq if is_hub else partial(self._port.send, topic)
-        self._match_feeds(sends, routes)
-        if self._door:
-            self._door.serve(lent)
-            for route in routes.values():
-                route.listeners.insert(0, partial(self._door.tell, route.ring))
-        self._send_statuses(clients, errors, routes)
-
+        self._rings.keep(_sized(self._formats, [*self._outputs, *counts]))
+        routes = {name: Route(ring, []) for name, ring in self._rings.current.items() if name in counts}
+        served = [
+            client for client in clients if not errors[client.topic] and client.request.output in routes
+        ]
+        self._match_door([client for client in served if client.request.mode == "ring"], routes)
+        self._match_feeds([client for client in served if client.request.mode != "ring"], routes)
         with self.reserving:
             self.routes, self.wanted, self.subscribers = routes, frozenset(counts), dict(counts)
-        self._retired += [ring for name, ring in self._rings.items() if rings.get(name) is not ring]
-        self._rings = rings
+        self._send_statuses(clients, errors)
 
     def _refusal(self, request: Request, encoders: list[Request]) -> str | None:
         name = request.output
@@ -246,38 +207,33 @@ class Server:
         format = self._formats[name]
         return encoding_error(request, name, format) if format else None
 
-    def _find_rings(self, names: set[str], fresh: dict[str, RingWriter]) -> dict[str, RingWriter]:
-        rings, known, self._shortages = dict(fresh), self._shortages, {}
-        for name in names - fresh.keys():
-            if not (format := self._formats[name]):
-                continue
-            ring = self._rings.get(name)
-            try:
-                rings[name] = (
-                    ring if ring and ring.format == format else RingWriter(name, format, self._backend)
-                )
-            except (ConfigError, BackendError) as error:
-                self._shortages[name] = str(error)
-                if name not in known:
-                    structlog.get_logger().error("output_refused", camera=self._camera, reason=str(error))
-        return rings
+    def _match_door(self, clients: list[Client], routes: dict[str, Route]) -> None:
+        if self._door:
+            self._door.serve({topic: routes[request.output].ring for topic, request, _ in clients})
+            for route in routes.values():
+                route.listeners.append(partial(self._door.tell, route.ring))
 
-    def _match_feeds(self, sends: dict[Request, dict[bytes, Send]], routes: dict[str, Route]) -> None:
+    def _match_feeds(self, clients: list[Client], routes: dict[str, Route]) -> None:
+        sends: dict[Request, dict[bytes, Send]] = defaultdict(dict)
+        for topic, request, _ in clients:
+            is_table = routes[request.output].ring.format.space == "blobs"
+            kind = Request(request.output, request.mode) if is_table else _kind(request)
+            sends[kind][topic] = (
+                self._send_imagezmq if topic == _IMAGEZMQ else partial(self._port.send, topic)
+            )
         for kind, feed in list(self._feeds.items()):
             if kind not in sends or feed.ring is not routes[kind.output].ring.reader:
                 self._feeds.pop(kind).close()
-        for kind, clients in sends.items():
+        for kind, topics in sends.items():
             route = routes[kind.output]
             if kind not in self._feeds:
                 self._feeds[kind] = Feed(kind, route.ring.reader)
-                for topic in clients:  # a status makes a client ask again, now that there is a feed to hear
+                for topic in topics:  # a status makes a client ask again, now that there is a feed to hear
                     self._statuses.pop(topic, None)
-            self._feeds[kind].serve(clients)
+            self._feeds[kind].serve(topics)
             route.listeners.append(self._feeds[kind].wake)
 
-    def _send_statuses(
-        self, clients: list[tuple[bytes, Request, int]], errors: dict[bytes, Any], routes: dict[str, Route]
-    ) -> None:
+    def _send_statuses(self, clients: list[Client], errors: dict[bytes, str | None]) -> None:
         sent, self._statuses = self._statuses, {}
         for topic, request, _ in clients:
             if not Request.read(topic):
@@ -289,9 +245,9 @@ class Server:
                 "output": request.output,
                 "outputs": self._outputs,
                 "names": list(self._formats),
-                "ready": request.output in routes,
+                "ready": request.output in self.routes,
             }
-            if error := errors[topic] or self._shortages.get(request.output):
+            if error := errors[topic] or self._rings.shortages.get(request.output):
                 status["error"] = error
             self._statuses[topic] = status
             if status != sent.get(topic):
@@ -302,8 +258,8 @@ class Server:
         self._hub.send(msgspec.json.encode({"msg": self._camera, **msgspec.json.decode(header)}), pixels)
 
 
-def _is_ask(topic: bytes) -> bool:
-    return topic.startswith(b"?") and topic.endswith(b"/" + ASK)
+def _sized(formats: dict[str, Format | None], names: Iterable[str]) -> dict[str, Format]:
+    return {name: format for name in names if (format := formats[name])}
 
 
 def _kind(request: Request) -> Request:
