@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -35,8 +35,8 @@ from stages.format import Format
 )
 @click.option("--format", "kind", type=click.Choice(FORMATS), default="png", show_default=True)
 @click.option("--backend", type=click.Choice(BACKENDS), default="auto", show_default=True)
-@click.option("--overwrite", is_flag=True, help="Replace the results of an earlier run.")
-def command(path: Path, uri: str, folder: Path, kind: str, backend: str, overwrite: bool) -> None:
+@click.option("--force", is_flag=True, help="Replace the results of an earlier run.")
+def command(path: Path, uri: str, folder: Path, kind: str, backend: str, force: bool) -> None:
     """Run CONFIG's stages on every frame of INPUT: a video, an image, a folder, a glob or a recording."""
     configure_logs()
     config = load_config(path).with_uri(uri)
@@ -50,16 +50,17 @@ def command(path: Path, uri: str, folder: Path, kind: str, backend: str, overwri
         writer_for(name, formats[name], folder, kind, found.fps or DEFAULT_FPS) for name in config.outputs
     ]
     try:
-        old = _files_to_replace(writers, Path(source.uri), overwrite)
+        old = _files_to_replace(writers, Path(source.uri), force)
         frames = results(config, source, open_backend(backend))
-        with closing(frames), tqdm(frames, total=found.frames, unit="frame") as progress:
-            count = _write(progress, writers, folder, old)
+        with closing(frames), tqdm(total=found.frames, unit="frame") as progress:
+            count = _write(frames, writers, folder, old, progress.update)
+            progress.total = count  # a file's own count is often wrong
     except OSError as error:
         raise click.ClickException(f"cannot write the results in {folder}: {error}") from None
     click.echo(f"Wrote {count} frame(s) to {', '.join(str(writer.path) for writer in writers)}")
 
 
-def _files_to_replace(writers: list[Writer], source: Path, overwrite: bool) -> list[Path]:
+def _files_to_replace(writers: list[Writer], source: Path, force: bool) -> list[Path]:
     old = []
     for writer in writers:
         if not (files := writer.existing()):
@@ -68,15 +69,15 @@ def _files_to_replace(writers: list[Writer], source: Path, overwrite: bool) -> l
             raise click.ClickException(
                 f"the results would replace the input, {source}; choose another folder"
             )
-        if not overwrite:
-            raise click.ClickException(
-                f"{writer.path} has results; choose another folder, or add --overwrite"
-            )
+        if not force:
+            raise click.ClickException(f"{writer.path} has results; choose another folder, or add --force")
         old += files
     return old
 
 
-def _write(frames: Iterable[Result], writers: list[Writer], folder: Path, old: list[Path]) -> int:
+def _write(
+    frames: Iterable[Result], writers: list[Writer], folder: Path, old: list[Path], tick: Callable[[], object]
+) -> int:
     count = 0
     with ExitStack() as open_writers:
         for result in frames:
@@ -89,4 +90,5 @@ def _write(frames: Iterable[Result], writers: list[Writer], folder: Path, old: l
             for writer in writers:
                 writer.write(count, result)
             count += 1
+            tick()
     return count

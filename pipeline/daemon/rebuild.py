@@ -71,11 +71,12 @@ class Rebuilder:
 
     def apply(self, edit: Edit) -> None:
         """Returns once the edit is in force. After a ConfigError, nothing has changed."""
+        edit = _remembering(edit)
         if self._install(edit, None):
             return
         with self._building:
             while not self._install(edit, self._build(edit(self.setup))):
-                pass
+                pass  # a value that changed meanwhile does not suit what was built
 
     def _build(self, setup: Setup) -> Executor | None:
         if not (plan := setup.sized_plan):
@@ -89,6 +90,8 @@ class Rebuilder:
             running = self._loop.executor
             try:
                 setup = edit(self.setup)
+                if setup.sized_plan and self._backend.name != "cpu":
+                    _ = setup.sized_plan.launches  # worked out here, or `retune` would on the frame thread
                 return self._loop.between_frames(partial(self._swap, setup, setup.sized_plan, fresh))
             finally:
                 for executor in (fresh, running):
@@ -114,3 +117,15 @@ class Rebuilder:
         if setup.source != old.source:
             self._loop.switch_source(setup.source)
         return True
+
+
+def _remembering(edit: Edit) -> Edit:
+    """While the setup stands, give the very plan that an executor was built for."""
+    last: list[Setup] = []
+
+    def remembering(setup: Setup) -> Setup:
+        if not last or last[0] is not setup:
+            last[:] = setup, edit(setup)
+        return last[1]
+
+    return remembering

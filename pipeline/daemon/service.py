@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import queue
 import signal
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -20,6 +22,9 @@ from stages.errors import ConfigError
 
 _TICK_S = 0.1
 _STATUS_S = 1.0
+_GIL_TURN_S = (
+    0.0005  # how long a thread that builds a plan may keep a frame waiting; Python's default is 5 ms
+)
 _STOP_S = 1.4  # of the two seconds that SIGTERM is promised
 
 
@@ -31,11 +36,13 @@ def serve(readers: Sequence[Callable[[], Setup]], backend_name: str, limit: int 
         signals.put(number)
 
     signal.signal(signal.SIGHUP, catch)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # until there is something to close
     setups = [read() for read in readers]
     _check_distinct(setups)
+    backend = open_backend(backend_name)
     signal.signal(signal.SIGTERM, catch)
     signal.signal(signal.SIGINT, catch)
-    backend = open_backend(backend_name)
+    sys.setswitchinterval(_GIL_TURN_S)
     cameras: list[Camera] = []
     with ExitStack() as stack:
         stack.callback(_stop, cameras)
@@ -96,6 +103,7 @@ class _Supervisor:
         if not self._ready and all(camera.ready and not camera.reloading for camera in self._running):
             notify(READY=1, STATUS=self._status())
             if not self._started:
+                gc.freeze()  # or each full collection would stop the frames to walk all of Numba
                 structlog.get_logger().info("ready", cameras=[camera.name for camera in self._cameras])
             self._started = self._ready = True
         elif now_s - self._status_s >= _STATUS_S:

@@ -81,16 +81,16 @@ def test_results_are_replaced_only_when_asked_and_only_by_a_run_that_starts(rig,
     (rig.folder / "broken.mp4").write_text("not a video")
     before = {file: file.read_bytes() for file in results(rig, "mask/*")}
     refusals = {
-        "--overwrite": ["in"],
-        "broken.mp4": ["broken.mp4", "--overwrite"],
-        "replace the input": ["out é%d/mask/0*.png", "--overwrite"],
-        "never ends": ["demo:", "--overwrite"],
+        "--force": ["in"],
+        "broken.mp4": ["broken.mp4", "--force"],
+        "replace the input": ["out é%d/mask/0*.png", "--force"],
+        "never ends": ["demo:", "--force"],
     }
     for reason, arguments in refusals.items():
         done = process(rig, MASK, *arguments)
         assert done.returncode and reason in done.stderr and "Traceback" not in done.stderr
     assert {file: file.read_bytes() for file in results(rig, "mask/*")} == before
-    assert process(rig, MASK, "in/2.png", "--overwrite").returncode == 0
+    assert process(rig, MASK, "in/2.png", "--force").returncode == 0
     assert [file.name for file in results(rig, "mask/*")] == ["000000.png", "notes.png"]
 
 

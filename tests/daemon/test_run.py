@@ -49,6 +49,15 @@ def test_any_stage_is_published_on_demand(rig, backend, still, noise):
         wait_until(lambda: not any("hsv" in row for row in configured.recv(60).stage_ms))
 
 
+def test_the_daemon_runs_its_kernels_in_the_simulator(rig, still, noise):
+    cv2.imwrite(str(rig.folder / still["uri"]), tiny := noise[::8, ::8])
+    rig.start(rig.config(MASK, {**still, "fps": 5}), backend="cuda", env={"NUMBA_ENABLE_CUDASIM": "1"})
+    rig.control().set("in_range", low=[0, 0, 99])
+    for name in ("mask", "hsv"):
+        with rig.subscribe(name) as subscriber:
+            assert_array_equal(subscriber.recv(120).image, mask_stages(tiny, low=(0, 0, 99))[name])
+
+
 def test_building_for_a_subscriber_does_not_stall_the_stream(rig, start_double, still, noise):
     daemon = start_double(rig.config(MASK, still))
     (rig.folder / "hold").touch()
