@@ -4,6 +4,7 @@ import { $, el } from "./dom.js";
 
 const CLICK_SLOP_PX = 5;
 const MAX_LABELS = 24;
+const MAX_CANVAS_HEIGHT = 2000;
 const ACCENT = "#5eead4";
 
 export class Pane {
@@ -110,7 +111,7 @@ export class Pane {
   #draw() {
     const { width, height, blobs } = this.#picture;
     const canvas = this.canvas;
-    canvas.width = Math.max(1, Math.round(this.width * Math.min(1, width / height)));
+    canvas.width = Math.max(1, Math.round(Math.min(this.width, MAX_CANVAS_HEIGHT * width / height)));
     canvas.height = Math.max(1, Math.round(canvas.width * height / width));
     const scale = canvas.width / width;
     const unit = Math.max(canvas.width / canvas.clientWidth, canvas.height / canvas.clientHeight);

@@ -28,9 +28,9 @@ const numberField = (ariaLabel, step, commit) => field("input", { type: "number"
 const numberIn = (input) => (input.value === "" ? null : input.valueAsNumber);
 
 /** A schema's limits can be far wider than any useful value, so a slider ends near the value in use. */
-function fitSlider(slider, { min, max, step, end: given }, value) {
+function fitSlider(slider, { min, max, step }, value) {
   const least = Math.max(2 * Math.abs(value), step ? 50 : value ? 0 : 10);
-  const end = given ?? SLIDER_ENDS.find((candidate) => candidate >= least) ?? least;
+  const end = SLIDER_ENDS.find((candidate) => candidate >= least) ?? least;
   const first = Math.max(min ?? -Infinity, value < 0 ? -end : min < 0 && min > -end ? min : 0);
   slider.min = step === 2 ? first | 1 : first;
   slider.max = Math.min(max ?? Infinity, Math.max(end, value));
@@ -64,7 +64,8 @@ function numbers(control, set) {
       split.ariaPressed = given.length > 1;
     }
     lines.forEach(({ input, slider }, index) => {
-      if (!slider.max || slider.valueAsNumber !== given[index]) fitSlider(slider, control, given[index] ?? 0);
+      const fits = slider.valueAsNumber === given[index] && given[index] < Number(slider.max);
+      if (!fits) fitSlider(slider, control, given[index] ?? 0);
       input.value = given[index] ?? "";
       slider.value = given[index] ?? slider.min;
     });
