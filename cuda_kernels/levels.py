@@ -120,12 +120,24 @@ def _convert(from_floats: bool, to_floats: bool) -> Operation:
     return each_channel(convert)
 
 
-def subtract(floats: bool, reverse: bool) -> Operation:
-    """The pixel minus the other, or the reverse. Bytes stop at 0."""
+def subtract(floats: bool) -> Operation:
+    """The pixel minus the other. Bytes stop at 0."""
 
     @device
     def subtract(value: int, other: int, values: Words) -> int:
-        a, b = (other, value) if reverse else (value, other)
-        return fsub(a, b) if floats else most(a - b, 0)
+        return fsub(value, other) if floats else most(value - other, 0)
 
     return each_channel(subtract)
+
+
+def exceeds_other(margin: int, invert: bool) -> PointOp:
+    """255 where a byte is above the other by more than `margin`."""
+    return PointOp(recipe(_exceeds_other), np.array([margin, 255 * invert], np.int32))
+
+
+def _exceeds_other() -> Operation:
+    @device
+    def exceeds(value: int, other: int, values: Words) -> int:
+        return (255 if value - other > values[0] else 0) ^ values[1]
+
+    return each_channel(exceeds)

@@ -42,6 +42,22 @@ def transpose_bytes(a: int, b: int, c: int, d: int) -> Quad:
 
 
 @device
+def _spread_nibble(bits: int) -> int:
+    return ((bits & 15) * 0x204081 & 0x01010101) * 255
+
+
+@device
+def spread_bits(bits: int) -> Quad:
+    """The low 16 bits as bytes of 0 or 255."""
+    return (
+        _spread_nibble(bits),
+        _spread_nibble(bits >> 4),
+        _spread_nibble(bits >> 8),
+        _spread_nibble(bits >> 12),
+    )
+
+
+@device
 def load_words(held: Words, memory: Words, count: int) -> None:
     """Fill registers with the widest loads that `count`, which is also the alignment, allows."""
     if count % 4 == 0:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Annotated
 
 import cv2
 import numpy as np
 from msgspec import Meta
 
+from cuda_kernels.box import box_launches
+from cuda_kernels.convolve import convolve_launches
+from cuda_kernels.gaussian import gaussian_launches
 from stages.border import BORDER_CODES
 from stages.errors import ConfigError
 from stages.format import Format
 from stages.schema import MAX_SIZE, Anchor, Border, Real, Size, check_range, matrix_size, pair, place_anchor
 from stages.stage import Stage, Twin
+from stages.steps import Image, KernelStep, Step
 
 MAX_CONVOLVE_SIZE = 63
 
@@ -45,6 +50,11 @@ class Convolve(Filter, frozen=True):
         return lambda image: cv2.filter2D(
             image, -1, weights, anchor=anchor, delta=self.delta, borderType=border
         )
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        weights = np.array(self.kernel, np.float32)
+        build = partial(convolve_launches, weights, self._anchor(), self.delta, self.border)
+        return [KernelStep(images, out, "convolve {1}×{0}".format(*weights.shape), build)]
 
     def _anchor(self) -> tuple[int, int]:
         return place_anchor(self.anchor, matrix_size(self.kernel, MAX_CONVOLVE_SIZE))
@@ -82,6 +92,11 @@ class Gaussian(Filter, frozen=True):
             image, (width, height), sigma_x, sigmaY=sigma_y, borderType=border
         )
 
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        across, down = (_gaussian_taps(*axis, out.format.floats) for axis in self._axes(out.format))
+        build = partial(gaussian_launches, across, down, self.border)
+        return [KernelStep(images, out, f"gaussian {len(across)}×{len(down)}", build)]
+
     def _axes(self, given: Format) -> list[tuple[int, float]]:
         """Size and sigma along x, then y."""
         sigma_x, sigma_y = pair(self.sigma)
@@ -98,6 +113,19 @@ class Gaussian(Filter, frozen=True):
                 )
             axes.append((size, sigma))
         return axes
+
+
+def _gaussian_taps(size: int, sigma: float, floats: bool) -> np.ndarray:
+    """For bytes, OpenCV's 256ths: each tap passes its rounding error inward, and the centre takes the rest."""
+    weights = cv2.getGaussianKernel(size, sigma, cv2.CV_64F).ravel()
+    if floats:
+        return weights.astype(np.float32)
+    side, error = [], 0.0
+    for weight in weights[: size // 2]:
+        exact = 256 * weight + error
+        side.append(round(exact))
+        error = exact - side[-1]
+    return np.array([*side, 256 - 2 * sum(side), *reversed(side)])
 
 
 class Box(Filter, frozen=True):
@@ -118,3 +146,8 @@ class Box(Filter, frozen=True):
     def opencv(self, *formats: Format) -> Twin:
         size, border = pair(self.size), BORDER_CODES[self.border]
         return lambda image: cv2.blur(image, size, anchor=self.anchor, borderType=border)
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        size = pair(self.size)
+        build = partial(box_launches, size, place_anchor(self.anchor, size), self.border)
+        return [KernelStep(images, out, "box {}×{}".format(*size), build)]

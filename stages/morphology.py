@@ -8,11 +8,18 @@ import cv2
 import numpy as np
 from msgspec import Meta
 
+from cuda_kernels import levels
+from cuda_kernels.element import element_launch
+from cuda_kernels.launch import Launch, Surface, recipe
+from cuda_kernels.point import PointOp
+from cuda_kernels.rectangle import Rectangle, rectangle_launch
 from stages.border import BORDER_CODES
 from stages.errors import ConfigError
 from stages.format import Format
+from stages.rectangles import RectangleStep, relay
 from stages.schema import MAX_SIZE, Anchor, Border, Size, check_range, matrix_size, pair, place_anchor
 from stages.stage import Stage, Twin
+from stages.steps import Image, KernelStep, PointStep, Step
 
 MAX_ITERATIONS = 100
 _SHAPES = {"rect": cv2.MORPH_RECT, "ellipse": cv2.MORPH_ELLIPSE, "cross": cv2.MORPH_CROSS}
@@ -20,6 +27,7 @@ _SHAPES = {"rect": cv2.MORPH_RECT, "ellipse": cv2.MORPH_ELLIPSE, "cross": cv2.MO
 
 class Morphology(Stage, frozen=True):
     code: ClassVar[int]
+    passes: ClassVar[tuple[bool, ...]]  # in order: true dilates, and false erodes
     equals = "cv2.morphologyEx"
     example = {"size": 5}  # noqa: RUF012
 
@@ -54,6 +62,35 @@ class Morphology(Stage, frozen=True):
             image, self.code, element, anchor=anchor, iterations=self.iterations, borderType=border
         )
 
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        return self._in_turn(self.passes, images[0], out)
+
+    def _in_turn(self, passes: tuple[bool, ...], image: Image, out: Image) -> list[Step]:
+        ends = [image, *(out.part(str(i)) for i in range(len(passes) - 1)), out]
+        return [self._pass(grows, *ends[i : i + 2]) for i, grows in enumerate(passes)]
+
+    def _pass(self, grows: bool, image: Image, out: Image) -> Step:
+        element, (x, y) = self._element()
+        height, width = element.shape
+        if self.iterations == 0 or element.size == 1:
+            return PointStep((image,), out)
+        if element.all():
+            whole = Rectangle(grows, *(self.iterations * n for n in (x, width - 1 - x, y, height - 1 - y)))
+            if not self.border.startswith("reflect"):
+                return RectangleStep((image,), out, (whole,))
+            return KernelStep(
+                (image,), out, str(whole), lambda *ends: [rectangle_launch(whole, self.border, *ends)]
+            )
+        if not element.any():
+            element[0, 0] = 1  # as OpenCV takes it
+
+        def build(source: Surface, result: Surface) -> list[Launch]:
+            turns = relay(source, out.part("pass"), result, self.iterations)
+            return [element_launch(element, (x, y), grows, self.border, *ends) for ends in turns]
+
+        shape = self.shape if self.kernel is None else "kernel"
+        return KernelStep((image,), out, f"{'dilate' if grows else 'erode'} {shape} {width}×{height}", build)
+
     def _element(self) -> tuple[np.ndarray, tuple[int, int]]:
         if self.kernel is not None:
             anchor = place_anchor(self.anchor, matrix_size(self.kernel, MAX_SIZE))
@@ -68,6 +105,7 @@ class Erode(Morphology, frozen=True):
 
     op = "erode"
     code = cv2.MORPH_ERODE
+    passes = (False,)
 
 
 class Dilate(Morphology, frozen=True):
@@ -75,6 +113,7 @@ class Dilate(Morphology, frozen=True):
 
     op = "dilate"
     code = cv2.MORPH_DILATE
+    passes = (True,)
 
 
 class Open(Morphology, frozen=True):
@@ -82,6 +121,7 @@ class Open(Morphology, frozen=True):
 
     op = "open"
     code = cv2.MORPH_OPEN
+    passes = (False, True)
 
 
 class Close(Morphology, frozen=True):
@@ -89,6 +129,7 @@ class Close(Morphology, frozen=True):
 
     op = "close"
     code = cv2.MORPH_CLOSE
+    passes = (True, False)
 
 
 class Gradient(Morphology, frozen=True):
@@ -97,6 +138,11 @@ class Gradient(Morphology, frozen=True):
     op = "gradient"
     code = cv2.MORPH_GRADIENT
 
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        grown, shrunk = out.part("dilated"), out.part("eroded")
+        steps = [self._pass(True, images[0], grown), self._pass(False, images[0], shrunk)]
+        return [*steps, _difference(grown, shrunk, out)]
+
 
 class Tophat(Morphology, frozen=True):
     """The input minus its opening: small bright details."""
@@ -104,9 +150,21 @@ class Tophat(Morphology, frozen=True):
     op = "tophat"
     code = cv2.MORPH_TOPHAT
 
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        opened = out.part("opened")
+        return [*self._in_turn(Open.passes, images[0], opened), _difference(images[0], opened, out)]
+
 
 class Blackhat(Morphology, frozen=True):
     """The closing minus the input: small dark details."""
 
     op = "blackhat"
     code = cv2.MORPH_BLACKHAT
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        closed = out.part("closed")
+        return [*self._in_turn(Close.passes, images[0], closed), _difference(closed, images[0], out)]
+
+
+def _difference(larger: Image, smaller: Image, out: Image) -> Step:
+    return PointStep((larger, smaller), out, (PointOp(recipe(levels.subtract, out.format.floats)),))

@@ -1,6 +1,17 @@
 """Every operation, by its `op`."""
 
-from stages import color, levels, linear, morphology
+from stages import (
+    blobs,
+    color,
+    combine,
+    geometry,
+    levels,
+    linear,
+    morphology,
+    motion,
+    neighbourhood,
+    undistort,
+)
 from stages.stage import Stage
 
 _KINDS: list[type[Stage]] = [
@@ -20,5 +31,21 @@ _KINDS: list[type[Stage]] = [
     linear.Convolve,
     linear.Gaussian,
     linear.Box,
+    neighbourhood.Median,
+    neighbourhood.Sobel,
+    neighbourhood.AdaptiveThreshold,
+    geometry.Crop,
+    geometry.Resize,
+    geometry.Flip,
+    geometry.Rotate,
+    undistort.Undistort,
+    combine.And,
+    combine.Or,
+    combine.Not,
+    combine.Absdiff,
+    combine.ApplyMask,
+    combine.Channel,
+    motion.Motion,
+    blobs.Blobs,
 ]
 STAGES = {kind.op: kind for kind in _KINDS}

@@ -1,0 +1,117 @@
+"""Medians, derivatives and local thresholds."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Annotated, Literal
+
+import cv2
+import numpy as np
+from msgspec import Meta
+
+from cuda_kernels import levels
+from cuda_kernels.box import box_launches
+from cuda_kernels.convolve import convolve_launches
+from cuda_kernels.median import median_launches
+from stages.border import BORDER_CODES
+from stages.errors import ConfigError
+from stages.format import Format
+from stages.schema import MAX_SIZE, Border, Real
+from stages.stage import Stage, Twin, require, require_uint8
+from stages.steps import Image, KernelStep, PointStep, Step
+
+Order = Annotated[int, Meta(ge=0, le=6, description="the derivative's order, from 0 and below size")]
+
+
+class Median(Stage, frozen=True):
+    """The median of a square: removes salt-and-pepper noise."""
+
+    op = "median"
+    equals = "cv2.medianBlur"
+    example = {"size": 3}  # noqa: RUF012
+
+    size: Literal[3, 5] = 3
+
+    def opencv(self, *formats: Format) -> Twin:
+        return partial(cv2.medianBlur, ksize=self.size)
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        return [
+            KernelStep(images, out, f"median {self.size}×{self.size}", partial(median_launches, self.size))
+        ]
+
+
+class Sobel(Stage, frozen=True):
+    """A smoothed derivative, times `scale`, plus `delta`. As uint8, negative slopes are clamped to 0."""
+
+    op = "sobel"
+    equals = "cv2.Sobel"
+    example = {"dx": 1, "dtype": "float32"}  # noqa: RUF012
+
+    dx: Order = 0
+    dy: Order = 0
+    size: Literal[1, 3, 5, 7] = 3
+    dtype: Annotated[Literal["uint8", "float32"] | None, Meta(description="uint8 or float32")] = None
+    scale: Annotated[Real, Meta(description="a number")] = 1.0
+    delta: Annotated[Real, Meta(description="a number")] = 0.0
+    border: Border = "reflect101"
+
+    def __post_init__(self) -> None:
+        limit = max(self.size, 3) - 1
+        if not 0 < max(self.dx, self.dy) <= limit:
+            raise ConfigError(f"give dx, dy or both from 1 to {limit}, such as dx = 1")
+
+    def output(self, *formats: Format) -> Format:
+        if self.dtype == "uint8":
+            require_uint8(formats[0])
+        return formats[0].blended().but(dtype=self.dtype or formats[0].dtype)
+
+    def opencv(self, *formats: Format) -> Twin:
+        depth, border = cv2.CV_32F if self.output(*formats).floats else cv2.CV_8U, BORDER_CODES[self.border]
+        return lambda image: cv2.Sobel(
+            image, depth, self.dx, self.dy, None, self.size, self.scale, self.delta, border
+        )
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        across, down = cv2.getDerivKernels(self.dx, self.dy, self.size)
+        weights = (np.outer(down, across) * self.scale).astype(np.float32)
+        anchor = (len(across) // 2, len(down) // 2)
+        build = partial(convolve_launches, weights, anchor, self.delta, self.border)
+        return [KernelStep(images, out, f"convolve {len(across)}×{len(down)}", build)]
+
+
+class AdaptiveThreshold(Stage, frozen=True):
+    """255 where a pixel is above the mean of the square around it, less `c`; `invert` swaps the two."""
+
+    op = "adaptive_threshold"
+    equals = "cv2.adaptiveThreshold(ADAPTIVE_THRESH_MEAN_C)"
+    example = {"size": 11, "c": 2}  # noqa: RUF012
+
+    size: Annotated[int, Meta(ge=3, le=MAX_SIZE, description=f"an odd number from 3 to {MAX_SIZE}")]
+    c: Annotated[float, Meta(ge=-255, le=255, description="a number from -255 to 255")] = 0.0
+    invert: bool = False
+
+    def __post_init__(self) -> None:
+        if self.size % 2 == 0:
+            raise ConfigError(f"size must be odd; use {self.size - 1} or {self.size + 1}")
+
+    def output(self, *formats: Format) -> Format:
+        require(formats[0].channels == 1, "one channel", formats[0], 'put op = "gray" before it')
+        require_uint8(formats[0])
+        return formats[0].but(space="mask")
+
+    def opencv(self, *formats: Format) -> Twin:
+        kind = cv2.THRESH_BINARY_INV if self.invert else cv2.THRESH_BINARY
+        return lambda image: cv2.adaptiveThreshold(
+            image, 255, cv2.ADAPTIVE_THRESH_MEAN_C, kind, self.size, self.c
+        )
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        mean, size, middle = out.part("mean", images[0].format.blended()), self.size, self.size // 2
+        box = partial(box_launches, (size, size), (middle, middle), "replicate")
+        margin = -(math.floor(self.c) if self.invert else math.ceil(self.c))
+        return [
+            KernelStep(images, mean, f"box {size}×{size}", box),
+            PointStep((images[0], mean), out, (levels.exceeds_other(margin, self.invert),)),
+        ]

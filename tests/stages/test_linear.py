@@ -1,0 +1,96 @@
+"""Convolution, Gaussian and box against OpenCV."""
+
+import numpy as np
+import pytest
+
+from tests.harness.oracle import assert_equals_opencv, noise, run
+
+BORDERS = ["reflect101", "reflect", "replicate", "constant"]
+SHARPEN = [[0, -1, 0], [-1, 5, -1], [0, -1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("stage", "channels", "dtype"),
+    [
+        ({"op": "gaussian", "size": 3}, 3, "uint8"),
+        ({"op": "gaussian", "size": [11, 5], "sigma": [2.2, 0.7], "border": "constant"}, 1, "uint8"),
+        ({"op": "gaussian", "size": [1, 7], "border": "reflect"}, 4, "uint8"),
+        ({"op": "gaussian", "size": 5, "sigma": [1, 0.1]}, 1, "uint8"),
+        ({"op": "gaussian", "sigma": 0.6, "border": "replicate"}, 3, "float32"),
+        ({"op": "box", "size": 4}, 3, "uint8"),
+        ({"op": "box", "size": [10, 3], "anchor": [9, 0], "border": "constant"}, 1, "uint8"),
+        ({"op": "box", "size": [23, 17]}, 1, "uint8"),
+        ({"op": "box", "size": 1}, 1, "uint8"),
+        ({"op": "box", "size": [2, 5], "border": "constant"}, 4, "float32"),
+        ({"op": "convolve", "kernel": SHARPEN}, 3, "uint8"),
+        ({"op": "convolve", "kernel": [[0.5, 0.25]], "delta": 3, "border": "constant"}, 1, "uint8"),
+        (
+            {"op": "convolve", "kernel": [[0.3], [-0.1], [2]], "anchor": [0, 2], "border": "reflect"},
+            3,
+            "float32",
+        ),
+        ({"op": "convolve", "kernel": np.eye(12, 11).tolist(), "delta": -1400}, 1, "uint8"),
+    ],
+)
+def test_filters(kernels, stage, channels, dtype):
+    assert_equals_opencv(kernels, [stage], noise(21, 7, channels, dtype))
+
+
+def test_tiles_meet_without_seams(kernels):
+    assert_equals_opencv(kernels, [{"op": "gaussian", "size": 5}], noise(170, 9, 3))
+
+
+def test_gaussian_rounds_as_opencv_does(kernels):
+    image = np.zeros((7, 7), np.uint8)
+    image[3, 3] = 255
+    found = run(kernels, [{"op": "gaussian", "size": 5, "sigma": 0.5}], image)["gaussian"]
+    assert found[2:5, 2:5].tolist() == [[3, 21, 3], [21, 159, 21], [3, 21, 3]]
+
+
+def test_a_frame_smaller_than_the_kernel(kernels):
+    assert (run(kernels, [{"op": "box", "size": 5}], np.full((4, 4), 128, np.uint8))["box"] == 128).all()
+
+
+def random_filter(op, rng):
+    """A stage, and how far OpenCV differs from itself on it."""
+    size = rng.integers(1, rng.choice([8, 20, 64] if op == "convolve" else [8, 34, 256]), 2)
+    stage = {"op": op, "border": rng.choice(BORDERS).item()}
+    if op == "gaussian":
+        return stage | {
+            "size": (size | 1).tolist(),
+            "sigma": (rng.random(2) * size * rng.integers(2) / 3).tolist(),
+        }, 0
+    stage["anchor"] = rng.integers(-1, size).tolist()
+    if op == "box":
+        return stage | {"size": (size + (size.prod() == 2)).tolist()}, int(size.prod() > 256)
+    weights = rng.integers(-3, 8, size[::-1]) / 2.0 ** np.ceil(np.log2(2 * size.prod()))
+    return stage | {"kernel": weights.tolist(), "delta": int(rng.integers(-9, 9))}, int(size.prod() >= 130)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("op", ["gaussian", "box", "convolve"])
+def test_random_filters(gpu, op, seed):
+    rng = np.random.default_rng([seed, len(op)])
+    (stage, within), channels = random_filter(op, rng), rng.choice([1, 3, 4])
+    dtype = "float32" if seed % 4 == 0 else "uint8"
+    for width, height in [(2, 2), (1300, 903), *rng.integers(2, [[40, 40], [700, 150]])]:
+        assert_equals_opencv(gpu, [stage], noise(width, height, channels, dtype, seed), within)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize(
+    ("stage", "within"),
+    [
+        ({"op": "gaussian", "size": 255}, 0),
+        ({"op": "gaussian", "size": 151, "sigma": 30}, 0),
+        ({"op": "box", "size": 255, "anchor": [0, 254]}, 1),
+        ({"op": "box", "size": 16}, 0),
+        ({"op": "convolve", "kernel": np.full((63, 63), 2.0**-12).tolist(), "anchor": [62, 0]}, 1),
+    ],
+)
+def test_the_largest_kernels(gpu, stage, within, dtype):
+    image = noise(900, 400, 4, dtype)
+    image[:300, :300] = 255  # the largest sums
+    assert_equals_opencv(gpu, [stage], image, within)
