@@ -13,6 +13,7 @@ from stages.format import Format
 from stages.levels import InRange
 from stages.stage import Stage
 
+MAX_UNFOLDED = 4  # a stage with more keys folds away those at their defaults
 _CHANNELS = {"hsv": "HSV", "bgr": "BGRA"}
 
 Control = dict[str, Any]  # as widgets.js takes it
@@ -43,7 +44,8 @@ def controls(stage: Stage, given: Format | None, saved: Stage, earlier: list[str
         control = _control(field.type)
         if control["kind"] == "json" and value in stage.inputs():
             control |= {"kind": "choice", "choices": earlier}
-        minor = bool(found) and key not in stage.example and value == _plain(field.default)
+        rare = key in ("anchor", "border") or (len(values) > MAX_UNFOLDED and bool(found))
+        minor = rare and key not in stage.example and value == _plain(field.default)
         found.append(control | {"key": key, "value": value, "unsaved": value != on_file[key], "minor": minor})
     return found
 

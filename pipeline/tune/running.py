@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from stages.chain import SOURCE, read_chain
+from stages.chain import SOURCE, Chain, read_chain
 from stages.errors import ConfigError
 from stages.format import Format
 from stages.schema import suggest
@@ -15,9 +15,12 @@ _MOVES_PIXELS = ("crop", "resize", "flip", "rotate", "undistort")
 
 
 class Running:
-    def __init__(self, status: dict[str, Any], folder: Path) -> None:
+    def __init__(self, status: dict[str, Any], folder: Path, known: Chain) -> None:
+        """While the stages are the `known` ones, the files that they name are not read again."""
         self.status = status
-        self.chain = read_chain(status["stages"], folder)
+        tables = status["stages"]
+        same = [(table["op"], table["name"]) for table in tables] == [(old.op, old.name) for old in known]
+        self.chain = read_chain(tables, folder, known if same else ())
         self.names = [SOURCE, *(stage.name for stage in self.chain)]
         self.formats = {name: Format(**fields) for name, fields in status["formats"].items()}
 

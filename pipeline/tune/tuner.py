@@ -112,7 +112,8 @@ class Tuner:
                 raise ConfigError(f"cannot write {self.path}: {error.strerror}") from None
 
     def _running(self) -> Running:
-        self._latest = Running(self._control.status(STATUS_TIMEOUT_S), self.path.parent)
+        known = self._latest.chain if self._latest else ()
+        self._latest = Running(self._control.status(STATUS_TIMEOUT_S), self.path.parent, known)
         return self._latest
 
     def _on_file(self) -> Chain:

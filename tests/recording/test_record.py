@@ -143,3 +143,11 @@ def test_a_file_that_is_no_recording_is_named(rig, path, content):
     result = rig.vidmill("check", rig.config(STAGES, path))
     assert result.returncode == 78
     assert path.name in result.stderr
+
+
+def test_a_table_of_blobs_is_recorded_but_not_replayed(rig, path):
+    config = rig.config([*STAGES, {"op": "blobs"}])
+    rig.start(config)
+    assert "2 frames" in rig.vidmill("record", config, "blobs", "-o", path, "--frames", 2).stdout
+    result = rig.vidmill("check", rig.config(STAGES, path, "later"))
+    assert (result.returncode, "tables of blobs" in result.stderr) == (78, True)

@@ -188,7 +188,6 @@ def test_every_kind_of_control_reaches_the_daemon(rig, page):
         page.locator("[data-stage=box] summary").click()
         page.locator("[data-stage=box]").get_by_label("border").select_option("replicate")
         page.get_by_label("kernel").fill("[[1, 0.5]]")
-        page.locator("[data-stage=threshold] summary").click()
         page.get_by_label("invert").check()
         wanted = [
             {"size": 7},

@@ -6,7 +6,6 @@ import socket
 import cv2
 import pytest
 
-from stages.registry import STAGES
 from tests.harness import wait_until
 from tests.tune.served import Served
 
@@ -119,7 +118,6 @@ def test_it_sees_a_daemon_that_uses_curve(rig):
         assert served.view("source")["pictures"][0]["width"] == 160
 
 
-@pytest.mark.skipif("blobs" not in STAGES, reason="needs the blobs stage")
 def test_blobs_are_drawn_only_on_pictures_that_they_line_up_with(rig, config, served, scene):
     extra = '[[stage]]\nop = "blobs"\n[[stage]]\nop = "resize"\ninput = "source"\nsize = [40, 30]\n'
     config.write_text(config.read_text().replace("size = 3", "size = 1") + extra)

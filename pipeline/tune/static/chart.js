@@ -55,7 +55,8 @@ export class Chart {
       pen.fillStyle = "#262c36";
       pen.fillRect(MARGIN.left, Math.round(y(tick)), width, 1);
       pen.fillStyle = "#949dac";
-      pen.fillText(tick < 0 ? `${10 ** (tick + 3)} µs` : `${10 ** tick} ms`, MARGIN.left - 8, y(tick));
+      const unit = Math.min(2, Math.floor(tick / 3) + 1);
+      pen.fillText(`${10 ** (tick + 3 - 3 * unit)} ${["µs", "ms", "s"][unit]}`, MARGIN.left - 8, y(tick));
     }
     for (let seconds = 0; seconds * 1000 < span; seconds += span > SPAN_MS / 2 ? 15 : 5) {
       pen.fillText(seconds ? `−${seconds} s` : "now", x(now - seconds * 1000), height - 6);
