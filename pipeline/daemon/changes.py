@@ -32,7 +32,7 @@ def changed(config: Config, changes: Changes) -> Config:
             else:
                 tables[name][key] = value
     edited = tuple(tables.values())
-    return replace(config, tables=edited, chain=read_chain(edited, config.folder))
+    return replace(config, tables=edited, chain=read_chain(edited, config.folder, config.chain))
 
 
 def refusal(error: ConfigError, config: Config, changes: Changes) -> ControlError:

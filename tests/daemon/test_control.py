@@ -5,6 +5,7 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import cv2
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -138,3 +139,18 @@ def test_set_command_reads_values_as_the_config_does(rig, vidmill):
     refused = vidmill("set", "cam.toml", "open.shape=round")
     assert refused.exit_code == 78 and "open.shape" in refused.output and "ellipse" in refused.output
     assert vidmill("set", "cam", "size=3").exit_code == 2
+
+
+def test_a_live_change_neither_names_a_file_nor_reads_one_again(rig, still):
+    lens = cv2.FileStorage(str(rig.folder / "lens.yaml"), cv2.FILE_STORAGE_WRITE)
+    lens.write("K", np.array([[90, 0, 48], [0, 90, 30], [0, 0, 1.0]]))
+    lens.write("D", np.array([[-0.3, 0.1, 0, 0, 0]]))
+    lens.release()
+    rig.start(rig.config([{"op": "undistort", "calibration": "lens.yaml"}, *MASK], still))
+    with pytest.raises(ControlError, match="never changes live"):
+        rig.control().set("undistort", calibration="lens.yaml")
+    with rig.subscribe("undistort") as subscriber:
+        before = subscriber.recv(60).image
+        (rig.folder / "lens.yaml").write_text("spoilt")
+        rig.control().set("open", size=5)
+        assert_array_equal(next_frame(subscriber, time.monotonic_ns()).image, before)

@@ -3,6 +3,7 @@
 import time
 
 import cv2
+import numpy as np
 from numpy.testing import assert_array_equal
 
 from tests.daemon.oracle import MASK, mask_stages, next_frame
@@ -79,3 +80,22 @@ def test_a_reload_undoes_live_changes_and_keeps_the_command_lines_source(rig, st
     daemon.wait_for("reloaded")
     with rig.subscribe() as subscriber:
         assert_array_equal(subscriber.recv(60).image, mask_stages(noise)["mask"])
+
+
+def test_a_background_outlasts_a_reload_and_starts_afresh_with_the_source(rig, backend):
+    for number, level in enumerate([0, 200, 200]):
+        cv2.imwrite(str(rig.folder / f"{number}.png"), np.full((24, 32, 3), level, np.uint8))
+    source, motion = {"uri": "*.png", "loop": True, "fps": 50}, {"op": "motion", "rate": 1}
+    daemon = rig.start(rig.config([motion], source), backend=backend)
+    with rig.subscribe("motion", queue=1000) as subscriber:
+        frames = [subscriber.recv(60)]
+        for count in range(1, 7):
+            rig.config([motion, {"op": "dilate", "size": 3 + count % 2 * 2}], source)
+            daemon.reload()
+            daemon.wait_for("reloaded", count)
+        reloaded_ns = time.monotonic_ns()
+        while frames[-1].monotonic_ns < reloaded_ns or len(frames) < 30:
+            frames.append(subscriber.recv(60))
+    # Only the second picture differs from the one before, as the first has none before it.
+    followed = [frame for frame in frames[1:] if not frame.missed]
+    assert [frame.image.all() for frame in followed] == [frame.seq % 3 == 1 for frame in followed]
