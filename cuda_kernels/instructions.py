@@ -140,3 +140,23 @@ def to_float(a: int) -> int:
 def to_byte(a: int) -> int:
     """Rounded, ties to even, and clamped. NaN gives 0."""
     return round(min(_float(a), 255)) if _float(a) > 0 else 0
+
+
+@instruction("bfind.u32 $0, $1;")
+def highest_bit(a: int) -> int:
+    """-1 if none is set."""
+    return (a & 0xFFFFFFFF).bit_length() - 1
+
+
+@instruction("popc.b32 $0, $1;")
+def count_bits(a: int) -> int:
+    return (a & 0xFFFFFFFF).bit_count()
+
+
+@instruction(
+    "{ .reg .b64 n; .reg .f64 a, b; mov.b64 n, {$1, $2}; cvt.rn.f64.u64 a, n; cvt.rn.f64.u32 b, $3;"
+    " div.rn.f64 a, a, b; mov.b64 n, a; shr.b64 n, n, $4; cvt.u32.u64 $0, n; }"
+)
+def wide_quotient(low: int, high: int, divisor: int, shift: int) -> int:
+    """A 64-bit number over `divisor` as a float64: the 32 bits of it that start at bit `shift`."""
+    return wrap(struct.unpack("q", struct.pack("d", (high << 32 | low & 0xFFFFFFFF) / divisor))[0] >> shift)

@@ -18,6 +18,7 @@ Quad = tuple[int, int, int, int]
 MAX_SHARED_WORDS = 12 * 1024
 _UNSET = 0x5EEDBAD5  # what the simulator gives for memory that nothing wrote
 here = threading.local()  # the simulated thread: `jit.simulator` fills it
+_atomic = threading.Lock()
 
 
 def wrap(value: int) -> int:
@@ -114,6 +115,11 @@ def shared_words(count: int) -> Words:
     return here.shared[here.declared]
 
 
+def row_at(words: Words, row: int, pitch: int) -> Words:
+    """`pitch` bytes on for each row, in device memory only. One instruction, where an index takes four."""
+    return words + row * pitch // 4
+
+
 def load2(words: Words, index: int) -> tuple[int, int]:
     at = words.place(index, 2)
     return words.memory[at], words.memory[at + 1]
@@ -140,3 +146,35 @@ def load_byte(words: Words, index: int) -> int:
 
 def store_byte(words: Words, index: int, value: int) -> None:
     words.memory.cast("B")[4 * words.place(index >> 2) + (index & 3)] = value & 255
+
+
+def _update(words: Words, index: int, change: Callable[[int], int]) -> int:
+    with _atomic:
+        old = words[index]
+        words[index] = change(old)
+    return old
+
+
+def atomic_add(words: Words, index: int, value: int) -> int:
+    """Like every atomic, it gives the word's old value."""
+    return _update(words, index, lambda old: old + value)
+
+
+def atomic_min(words: Words, index: int, value: int) -> int:
+    return _update(words, index, lambda old: min(old, value))
+
+
+def atomic_max(words: Words, index: int, value: int) -> int:
+    return _update(words, index, lambda old: max(old, value))
+
+
+def compare_and_swap(words: Words, index: int, expected: int, value: int) -> int:
+    return _update(words, index, lambda old: value if old == expected else old)
+
+
+def atomic_add_wide(words: Words, index: int, low: int, high: int) -> None:
+    """Adds to the 64-bit number in two words, low word first."""
+    with _atomic:
+        old_low, old_high = load2(words, index)
+        total = (old_low & 0xFFFFFFFF) + (low & 0xFFFFFFFF)
+        store2(words, index, (total, old_high + high + (total >> 32)))

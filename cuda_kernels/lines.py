@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cuda_kernels.instructions import fma, fmul
-from cuda_kernels.language import Words, device, load2, registers, store2, unrolled
+from cuda_kernels.language import Words, device, load2, registers, row_at, store2, unrolled
 from cuda_kernels.separable import Column, Pair, Passes, Tile
 
 Read = Callable[[Any, int], Pair]
@@ -85,8 +85,8 @@ def float_passes(tile: Tile, make_line: Callable[[Read, int, int], Line], scaled
 
     @device
     def read_columns(column: Column, j: int) -> Pair:
-        source, offsets = column
-        return (0, 0) if has_zeros and offsets[j] < 0 else load2(source, offsets[j])
+        source, inputs, stride = column
+        return (0, 0) if has_zeros and inputs[j] < 0 else load2(row_at(source, inputs[j], stride), 0)
 
     @device
     def read_rows(line: Words, j: int) -> Pair:
@@ -98,15 +98,14 @@ def float_passes(tile: Tile, make_line: Callable[[Read, int, int], Line], scaled
     def down(column: Column, values: Words, shared: Words) -> None:
         first, second = registers(rows), registers(rows)
         for half in unrolled(2):
-            down_line((column[0] + 2 * half, column[1]), values, first, second)
+            down_line((column[0] + 2 * half, column[1], column[2]), values, first, second)
             for row in unrolled(rows):
                 store2(shared, row // 4 * pitch + row % 4 * plane + 2 * half, (first[row], second[row]))
 
     @device
     def across(line: Words, values: Words, results: Words) -> None:
-        for half in unrolled(2):
-            pair = results + 2 * half * run
-            across_line(line + 2 * half * plane, values + height, pair, pair + run)
+        across_line(line, values + height, results, results + run)
+        across_line(line + 2 * plane, values + height, results + 2 * run, results + 3 * run)
         if scaled:
             for i in unrolled(4 * run):
                 results[i] = fmul(results[i], values[0])

@@ -63,7 +63,7 @@ def point_launch(
 def point_kernel(
     chain: tuple[tuple[Recipe, int], ...], first: Layout, second: Layout, result: Layout, pixels: int
 ) -> Function:
-    read, read_other, write = _reader(first, pixels), _reader(second, pixels), _writer(result, pixels)
+    read, read_other, write = reader(first, pixels), reader(second, pixels), writer(result, pixels)
     apply = _composed(chain)
     held = 4 * pixels
 
@@ -106,7 +106,7 @@ def _composed(chain: tuple[tuple[Recipe, int], ...]) -> Operation:
 
 
 @cache
-def _reader(layout: Layout, pixels: int) -> Callable[..., None]:
+def reader(layout: Layout, pixels: int) -> Callable[..., None]:
     kind, channels = layout
     floats, luma = kind == "floats", int(kind == "uyvy")
     words = pixels * channels // (1 if floats else 4)
@@ -145,7 +145,7 @@ def _reader(layout: Layout, pixels: int) -> Callable[..., None]:
 
 
 @cache
-def _writer(layout: Layout, pixels: int) -> Callable[..., None]:
+def writer(layout: Layout, pixels: int) -> Callable[..., None]:
     kind, channels = layout
     floats = kind == "floats"
     words = pixels * channels // (1 if floats else 4)

@@ -26,6 +26,7 @@ from cuda_kernels.language import (
     kernel,
     load4,
     registers,
+    row_at,
     shared_words,
     store4,
     thread_index,
@@ -35,7 +36,7 @@ from cuda_kernels.launch import Launch, Recipe, Surface, Values, ceil_div, recip
 from cuda_kernels.packing import transpose_bytes
 
 Pair = tuple[int, int]
-Column = tuple[Words, Words]  # a thread's first word in row 0, and each input row's offset (-1: zeros)
+Column = tuple[Words, Words, int]  # a thread's word in row 0, each input's row (-1: zeros), and the pitch
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def choose_tile(size: Pair, anchor: Pair, channels: int, border: str, planes: in
 def separable_launch(passes: Recipe, tile: Tile, source: Surface, out: Surface, values: Values) -> Launch:
     """`passes` names a factory of `Passes`, which is given the tile before its other arguments."""
     grid = (ceil_div(out.elements, tile.width), ceil_div(out.height, tile.rows))
-    args = (source.buffer, out.buffer, values, out.elements, out.height, out.pitch // 4)
+    args = (source.buffer, out.buffer, values, out.elements, out.height, out.pitch)
     return Launch(recipe(separable_kernel, passes, tile), grid, tile.threads, args)
 
 
@@ -121,14 +122,14 @@ def separable_kernel(passes: Recipe, tile: Tile) -> Function:
 
     @kernel(tile.threads)
     def separable(source: Words, out: Words, values: Words, elements: int, height: int, stride: int) -> None:
-        shared, offsets = shared_words(tile_words), shared_words(input_rows)
+        shared, inputs = shared_words(tile_words), shared_words(input_rows)
         thread, left, top = thread_index(), block_x() * width, block_y() * rows
-        find_rows(offsets, top, height, stride)
+        find_rows(inputs, top, height)
         barrier()
 
         x = left - halo + 4 * thread
         if (x >= 0) & (x < elements) & (4 * thread < width + 2 * halo):
-            down((source + (x >> 2) * depth, offsets), values, shared + 4 * thread)
+            down((source + (x >> 2) * depth, inputs, stride), values, shared + 4 * thread)
         barrier()
         if (left < halo) | (left + width + halo > elements):
             fill_border(shared, left - halo, elements)
@@ -148,7 +149,7 @@ def separable_kernel(passes: Recipe, tile: Tile) -> Function:
 
         x = left + 4 * thread
         if (4 * thread < width) & (x < elements):
-            store(out + (top * stride + (x >> 2) * depth), stride, height - top, shared + 4 * thread)
+            store(row_at(out + (x >> 2) * depth, top, stride), stride, height - top, shared + 4 * thread)
 
     return separable
 
@@ -158,11 +159,11 @@ def _row_finder(tile: Tile) -> Callable[..., None]:
     count = tile.rows + tile.size[1] - 1
 
     @device
-    def find_rows(offsets: Words, top: int, height: int, stride: int) -> None:
+    def find_rows(inputs: Words, top: int, height: int) -> None:
         for step in unrolled((count + threads - 1) // threads):
             j = thread_index() + step * threads
             if j < count:
-                offsets[j] = locate(top - above + j, height) * stride
+                inputs[j] = locate(top - above + j, height)
 
     return find_rows
 
@@ -197,13 +198,13 @@ def _storer(tile: Tile) -> Callable[..., None]:
             words = transpose_bytes(a, b, c, d)
             for row in unrolled(4):
                 if 4 * strip + row < rows_left:
-                    out[(4 * strip + row) * stride] = words[row]
+                    row_at(out, 4 * strip + row, stride)[0] = words[row]
 
     @device
     def store_floats(out: Words, stride: int, rows_left: int, shared: Words) -> None:
         for row in unrolled(4 * strips):
             if row < rows_left:
-                store4(out, row * stride, load4(shared, row // 4 * pitch + row % 4 * plane))
+                store4(row_at(out, row, stride), 0, load4(shared, row // 4 * pitch + row % 4 * plane))
 
     return store_floats if tile.planes == 4 else store_bytes
 
@@ -214,7 +215,7 @@ def word_reader(tile: Tile) -> Callable[[Column, int], int]:
 
     @device
     def read_word(column: Column, j: int) -> int:
-        source, offsets = column
-        return 0 if has_zeros and offsets[j] < 0 else source[offsets[j]]
+        source, inputs, stride = column
+        return 0 if has_zeros and inputs[j] < 0 else row_at(source, inputs[j], stride)[0]
 
     return read_word

@@ -25,6 +25,7 @@ from cuda_kernels.language import (
     load4,
     load_byte,
     registers,
+    row_at,
     shared_words,
     store4,
     store_byte,
@@ -78,7 +79,7 @@ class Filter(NamedTuple):
 def window_launch(filter: Recipe, window: Window, source: Surface, out: Surface, values: Values) -> Launch:
     """`filter` names a factory of `Filter`, which is given the window before its other arguments."""
     grid = (ceil_div(out.elements, THREADS), ceil_div(out.height, window.rows << window.paired))
-    args = (source.buffer, out.buffer, values, out.elements, out.height, source.pitch // 4)
+    args = (source.buffer, out.buffer, values, out.elements, out.height, source.pitch)
     return Launch(recipe(window_kernel, filter, window, out.floats), grid, THREADS, args)
 
 
@@ -88,7 +89,15 @@ def window_kernel(filter: Recipe, window: Window, float_results: bool) -> Functi
     stage, rows, paired, band_rows = _stager(window), window.rows, int(window.paired), window.band
     tile_words, bands = window.tile_rows * window.pitch, ceil_div(window.size[1], band_rows)
     first_tap, above = window.before - window.anchor[0] * window.channels, window.anchor[1]
-    values_a_word = 1 if window.floats else 4
+    value_bytes = 4 if window.floats else 1
+
+    @device
+    def store(out: Words, at: int, pitch: int, count: int, results: Words) -> None:
+        for i in unrolled(rows << paired):
+            if i < count and float_results:
+                out[at + i * pitch] = results[i % rows]
+            elif i < count:
+                store_byte(out, at + i * pitch, results[i % rows] >> 16 * (i // rows))
 
     @kernel(THREADS)
     def windowed(source: Words, out: Words, values: Words, elements: int, height: int, stride: int) -> None:
@@ -108,68 +117,78 @@ def window_kernel(filter: Recipe, window: Window, float_results: bool) -> Functi
         if x < elements:
             for i in unrolled(rows):
                 results[i] = finish(results[i], values)
-            for i in unrolled(rows << paired):
-                at = (top + i) * stride * values_a_word + x
-                if top + i < height and float_results:
-                    out[at] = results[i % rows]
-                elif top + i < height:
-                    store_byte(out, at, results[i % rows] >> 16 * (i // rows))
+            pitch = stride // value_bytes  # in values
+            if top + (rows << paired) <= height:
+                store(out, top * pitch + x, pitch, rows << paired, results)
+            else:
+                store(out, top * pitch + x, pitch, height - top, results)
 
     return windowed
 
 
 def _stager(window: Window) -> Callable[..., None]:
+    """Threads stand in lines across the tile, each on a group of four values, and step down it."""
     locate_row, fill_edges = locator(window.border), _edge_filler(window)
     rows, before, floats, paired = window.rows, window.before, window.floats, window.paired
-    per_row, constant, has_constant = window.pitch // 4, window.constant, window.border == "constant"
-    quads = per_row * window.tile_rows
-    steps = ceil_div(quads, THREADS)
+    pitch, tile_rows, constant = window.pitch, window.tile_rows, window.constant
+    has_constant, lanes = window.border == "constant", min(pitch // 4, THREADS)
+    lines, sweeps = THREADS // lanes, ceil_div(pitch // 4, lanes)
+    steps, rows_read = ceil_div(tile_rows, lines), tile_rows + rows * paired
     held_words = 4 * steps
 
     @device
-    def fetch_bytes(source: Words, y: int, x: int, height: int, stride: int) -> int:
-        row = locate_row(y, height)
-        return constant * 0x01010101 if has_constant and row < 0 else source[row * stride + (x >> 2)]
-
-    @device
-    def fetch(held: Words, source: Words, y: int, x: int, height: int, stride: int) -> None:
-        if not floats:
-            held[0] = fetch_bytes(source, y, x, height, stride)
-            held[1] = fetch_bytes(source, y + rows, x, height, stride) if paired else 0
-        elif has_constant and locate_row(y, height) < 0:
-            held[0] = held[1] = held[2] = held[3] = constant
+    def fetch(held: Words, column: Words, y: int, height: int, stride: int, inside: int) -> None:
+        row = y if inside else locate_row(y, height)
+        if has_constant and not inside and row < 0:
+            for i in unrolled(4 if floats else 1):
+                held[i] = constant if floats else constant * 0x01010101
+        elif floats:
+            held[0], held[1], held[2], held[3] = load4(row_at(column, row, stride), 0)
         else:
-            held[0], held[1], held[2], held[3] = load4(source, locate_row(y, height) * stride + x)
+            held[0] = row_at(column, row, stride)[0]
 
     @device
-    def put(tile: Words, at: int, held: Words) -> None:
+    def fetch_all(held: Words, column: Words, top: int, height: int, stride: int, inside: int) -> None:
+        line = thread_index() // lanes
+        for step in unrolled(steps):
+            y = top + (
+                least(line + step * lines, tile_rows - 1) if step == steps - 1 else line + step * lines
+            )
+            for half in unrolled(1 + paired):
+                fetch(held + (4 * step + half), column, y + half * rows, height, stride, inside)
+
+    @device
+    def put(tile: Words, held: Words) -> None:
         if floats:
-            store4(tile, at, (held[0], held[1], held[2], held[3]))
+            store4(tile, 0, (held[0], held[1], held[2], held[3]))
         elif paired:
             (a, b), (c, d) = (
                 widen(permute(held[0], held[1], 0x5140)),
                 widen(permute(held[0], held[1], 0x7362)),
             )
-            store4(tile, at, (a, b, c, d))
+            store4(tile, 0, (a, b, c, d))
         else:
-            store4(tile, at, (byte(held[0], 0), byte(held[0], 1), byte(held[0], 2), byte(held[0], 3)))
+            store4(tile, 0, (byte(held[0], 0), byte(held[0], 1), byte(held[0], 2), byte(held[0], 3)))
 
     @device
     def stage(tile: Words, source: Words, top: int, elements: int, height: int, stride: int) -> None:
         """Every load is issued before the first store, so that their waits overlap."""
-        held, first = registers(held_words), block_x() * THREADS - before
-        for step in unrolled(steps):
-            i = thread_index() + step * THREADS
-            x = first + i % per_row * 4
-            if (i < quads) & (x >= 0) & (x + 4 <= elements):
-                fetch(held + 4 * step, source, top + i // per_row, x, height, stride)
-        if (first < 0) | (first + 4 * per_row > elements):
-            fill_edges(tile, source, top, first, elements, height, stride)
-        for step in unrolled(steps):
-            i = thread_index() + step * THREADS
-            x = first + i % per_row * 4
-            if (i < quads) & (x >= 0) & (x + 4 <= elements):
-                put(tile, 4 * i, held + 4 * step)
+        held, first, line = registers(held_words), block_x() * THREADS - before, thread_index() // lanes
+        for sweep in unrolled(sweeps):
+            at = 4 * (thread_index() % lanes + sweep * lanes)
+            x = first + at
+            works = (line < lines) & (at < pitch) & (x >= 0) & (x + 4 <= elements)
+            column = source + (x if floats else x >> 2)
+            if works & (top >= 0) & (top + rows_read <= height):
+                fetch_all(held, column, top, height, stride, 1)
+            elif works:
+                fetch_all(held, column, top, height, stride, 0)
+            if sweep == 0 and (first < 0) | (first + pitch > elements):
+                fill_edges(tile, source, top, first, elements, height, stride)
+            if works:
+                for step in unrolled(steps):
+                    if step < steps - 1 or line + step * lines < tile_rows:
+                        put(tile + ((line + step * lines) * pitch + at), held + 4 * step)
 
     return stage
 
@@ -185,7 +204,8 @@ def _edge_filler(window: Window) -> Callable[..., None]:
         row = locate_row(y, height)
         if (row < 0) | (column < 0):
             return constant
-        return source[row * stride + column] if floats else load_byte(source + row * stride, column)
+        start = row_at(source, row, stride)
+        return start[column] if floats else load_byte(start, column)
 
     @device
     def fill_edges(

@@ -26,8 +26,11 @@ _NAME = re.compile(r"\w[\w .-]{0,63}")  # names become folders, topics and parts
 Chain = tuple[Stage, ...]
 
 
-def read_chain(tables: Sequence[Mapping[str, Any]], folder: Path = Path()) -> Chain:
-    """Stages with every `name` and `input` filled in. Files that they name start at `folder`."""
+def read_chain(tables: Sequence[Mapping[str, Any]], folder: Path = Path(), running: Chain = ()) -> Chain:
+    """Stages with every `name` and `input` filled in. Files that they name start at `folder`.
+
+    A stage that is among those `running` keeps its fixed keys, and with them its files as they were read.
+    """
     if not isinstance(tables, list | tuple) or not all(isinstance(table, Mapping) for table in tables):
         raise ConfigError("stages must be a list of tables; in a file, start each with [[stage]]")
     if len(tables) > MAX_STAGES:
@@ -39,7 +42,9 @@ def read_chain(tables: Sequence[Mapping[str, Any]], folder: Path = Path()) -> Ch
             stage = _read_stage(table, folder)
             name = stage.name or _free_name(stage.op, given + names)
             _check_name(name, names)
-            stage = msgspec.structs.replace(stage, name=name, input=stage.input or names[-1])
+            fixed = {key: getattr(old, key) for old in running if old.name == name for key in old.fixed}
+            stage = msgspec.structs.replace(stage, name=name, input=stage.input or names[-1], **fixed)
+            stage.load()
             for needed in stage.inputs():
                 if needed not in names:
                     raise ConfigError(f"{needed!r} is not an earlier stage; {suggest(needed, names)}")

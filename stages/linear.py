@@ -116,7 +116,7 @@ class Gaussian(Filter, frozen=True):
 
 
 def _gaussian_taps(size: int, sigma: float, floats: bool) -> np.ndarray:
-    """For bytes, OpenCV's 256ths: each tap passes its rounding error inward, and the centre takes the rest."""
+    """For bytes, OpenCV's 256ths: each tap passes its rounding error inward, and the centre gets the rest."""
     weights = cv2.getGaussianKernel(size, sigma, cv2.CV_64F).ravel()
     if floats:
         return weights.astype(np.float32)

@@ -75,14 +75,18 @@ def describe(annotation: Any) -> str:
 
 
 def read_table(table: Mapping[str, Any], kind: type[T], folder: Path = Path()) -> T:
-    """Validate `table` as the msgspec Struct `kind`. Its Path fields start at `folder`."""
+    """Validate `table` as the msgspec Struct `kind`. Its Path and UserFile fields start at `folder`."""
     fields = {field.encode_name: field.type for field in msgspec.structs.fields(kind)}  # type: ignore[arg-type]
     for key in table:
         if key not in fields:
             raise ConfigError(f"unknown key {key!r}; {suggest(key, fields)}")
+
+    def locate(wanted: Any, text: str) -> Any:
+        return wanted(folder / Path(text).expanduser())
+
     try:
         plain = msgspec.to_builtins(dict(table), enc_hook=_to_plain)
-        return msgspec.convert(plain, kind, dec_hook=lambda _, text: folder / Path(text).expanduser())
+        return msgspec.convert(plain, kind, dec_hook=locate)
     except msgspec.ValidationError as error:
         found = re.search(r"`\$\.(\w+)|required field `(\w+)", str(error))
         if not found:

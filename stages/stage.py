@@ -27,6 +27,9 @@ class Stage(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     name: str = ""
     input: str = ""
 
+    def load(self) -> None:
+        """Read and check the files that it names."""
+
     def inputs(self) -> tuple[str, ...]:
         """The names of the stages it reads."""
         return (self.input,)

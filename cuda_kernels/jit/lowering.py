@@ -16,7 +16,8 @@ from numba.cuda.typing.templates import AbstractTemplate, signature
 
 from cuda_kernels import language
 
-I8, I32 = ir.IntType(8), ir.IntType(32)
+I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_GLOBAL = I32.as_pointer(1)
 Emit = Callable[..., Any]  # (builder, *values) -> the result's value
 
 
@@ -80,12 +81,16 @@ def define(function: Any, result: Any, parameters: tuple[Any, ...], emit: Emit) 
     return _declare(function, typer)
 
 
+def _pure_asm(builder: Any, text: str, constraints: str, result: Any, values: Any) -> Any:
+    call = builder.asm(ir.FunctionType(result, [value.type for value in values]), text, constraints, values, False)
+    call.attributes.add("readnone")
+    call.attributes.add("nounwind")
+    return call
+
+
 def define_ptx(function: Any, text: str, count: int) -> Any:
     def emit(builder: Any, *values: Any) -> Any:
-        call = builder.asm(ir.FunctionType(I32, [I32] * count), text, "=r" + ",r" * count, values, False)
-        call.attributes.add("readnone")
-        call.attributes.add("nounwind")
-        return call
+        return _pure_asm(builder, text, "=r" + ",r" * count, I32, values)
 
     return define(function, WORD, (WORD,) * count, emit)
 
@@ -124,6 +129,12 @@ def _comparison(symbol: str) -> Emit:
 def address(builder: Any, pointer: Any, index: Any, element: Any = None) -> Any:
     found = builder.gep(pointer, [index], inbounds=True)
     return builder.bitcast(found, element.as_pointer()) if element else found
+
+
+def _row_at(builder: Any, pointer: Any, row: Any, pitch: Any) -> Any:
+    values = (row, pitch, builder.ptrtoint(builder.addrspacecast(pointer, _GLOBAL), I64))
+    found = _pure_asm(builder, "mad.wide.s32 $0, $1, $2, $3;", "=l,r,r,l", I64, values)
+    return builder.addrspacecast(builder.inttoptr(found, _GLOBAL), pointer.type)
 
 
 def _define_vector(load: Any, store: Any, count: int) -> None:
@@ -169,6 +180,22 @@ def _barrier(builder: Any) -> None:
     builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.nvvm.barrier0"), ())
 
 
+def _atomic(operation: str) -> Emit:
+    return lambda builder, p, i, value: builder.atomic_rmw(
+        operation, address(builder, p, i), value, "monotonic"
+    )
+
+
+def _compare_and_swap(builder: Any, pointer: Any, index: Any, expected: Any, value: Any) -> Any:
+    outcome = builder.cmpxchg(address(builder, pointer, index), expected, value, "monotonic", "monotonic")
+    return builder.extract_value(outcome, 0)
+
+
+def _atomic_add_wide(builder: Any, pointer: Any, index: Any, low: Any, high: Any) -> None:
+    value = builder.or_(builder.zext(low, I64), builder.shl(builder.zext(high, I64), I64(32)))
+    builder.atomic_rmw("add", address(builder, pointer, index, I64), value, "monotonic")
+
+
 def _unrolled(context: Any, builder: Any, _: Any, values: Any) -> Any:
     """Numba has no pragma for unrolling, so this marks the jumps back to the loop that comes next."""
     module, header = builder.module, []
@@ -200,7 +227,13 @@ lowering_registry.lower(language.unrolled, types.int64)(_unrolled)
 define(language.thread_index, WORD, (), lambda builder: nvvmutils.call_sreg(builder, "tid.x"))
 define(language.block_x, WORD, (), lambda builder: nvvmutils.call_sreg(builder, "ctaid.x"))
 define(language.block_y, WORD, (), lambda builder: nvvmutils.call_sreg(builder, "ctaid.y"))
+define(language.row_at, WORDS, (WORDS, WORD, WORD), _row_at)
 define(language.barrier, types.none, (), _barrier)
+define(language.atomic_add, WORD, (WORDS, WORD, WORD), _atomic("add"))
+define(language.atomic_min, WORD, (WORDS, WORD, WORD), _atomic("min"))
+define(language.atomic_max, WORD, (WORDS, WORD, WORD), _atomic("max"))
+define(language.compare_and_swap, WORD, (WORDS, WORD, WORD, WORD), _compare_and_swap)
+define(language.atomic_add_wide, types.none, (WORDS, WORD, WORD, WORD), _atomic_add_wide)
 define(
     language.load_byte,
     WORD,

@@ -1,0 +1,75 @@
+"""Connected components, as a table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import cv2
+import numpy as np
+from msgspec import Meta
+
+from cuda_kernels.blobs import blob_launches
+from cuda_kernels.launch import Launch
+from stages.format import BLOB, MAX_SIDE, Format
+from stages.stage import Stage, Twin, require, require_uint8
+from stages.steps import Image, Step
+
+MAX_BLOBS = 65536  # sorting them takes time in the square of this
+
+
+class Blobs(Stage, frozen=True):
+    """A table of the connected regions of non-zero pixels: `x`, `y`, `width`, `height`, `area`, `cx`, `cy`.
+
+    The largest come first, and equal areas in the order of their first pixels, row by row. Past
+    `max_blobs` the smallest are left out, and the count found is reported with the table.
+    """
+
+    op = "blobs"
+    equals = "cv2.connectedComponentsWithStats"
+
+    min_area: Annotated[int, Meta(ge=0, le=MAX_SIDE**2, description="the fewest pixels in a blob")] = 1
+    max_blobs: Annotated[int, Meta(ge=1, le=MAX_BLOBS, description=f"a count from 1 to {MAX_BLOBS}")] = 256
+    connectivity: Literal[4, 8] = 8
+
+    def output(self, *formats: Format) -> Format:
+        given = formats[0]
+        require(given.channels == 1, "one channel", given, 'put op = "in_range" or "gray" before it')
+        require_uint8(given)
+        return Format(self.max_blobs, 1, 1, space="blobs")
+
+    def opencv(self, *formats: Format) -> Twin:
+        def blobs(mask: np.ndarray) -> np.ndarray:
+            # SAUF numbers components by their first pixels; the default goes by 2×2 squares.
+            _, _, stats, centroids = cv2.connectedComponentsWithStatsWithAlgorithm(
+                mask, self.connectivity, cv2.CV_32S, cv2.CCL_SAUF
+            )
+            areas = stats[1:, cv2.CC_STAT_AREA]
+            found = np.count_nonzero(areas >= self.min_area)
+            labels = 1 + np.argsort(-areas, kind="stable")[:found][: self.max_blobs]
+            table = np.zeros(self.max_blobs + 1, BLOB)
+            for field, column in zip(BLOB.names or (), [*stats[labels].T, *centroids[labels].T], strict=True):
+                table[field][: len(labels)] = column
+            table["area"][-1] = found
+            return table
+
+        return blobs
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        return [BlobStep(images, out, self.min_area, self.connectivity)]
+
+
+@dataclass(frozen=True)
+class BlobStep(Step):
+    min_area: int
+    connectivity: int
+
+    @property
+    def takes_bits(self) -> bool:
+        return True
+
+    def launches(self) -> list[Launch]:
+        return blob_launches(self.reads[0].surface, self.writes.surface, self.min_area, self.connectivity == 8)
+
+    def describe(self) -> str:
+        return f"label {self.connectivity}-connected regions, and sort them"

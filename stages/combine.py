@@ -1,0 +1,156 @@
+"""Combining two images, and taking one apart."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Annotated
+
+import cv2
+from msgspec import Meta
+
+from cuda_kernels import combine
+from cuda_kernels.launch import recipe
+from cuda_kernels.point import PointOp
+from stages.errors import ConfigError
+from stages.format import Format
+from stages.stage import Stage, Twin, require, require_uint8
+from stages.steps import Image, PointStep, Step
+
+Earlier = Annotated[str, Meta(description='the name of an earlier stage, or "source"')]
+
+
+def _require_one_size(given: Format, name: str, second: Format) -> None:
+    if given.sized and second.sized:
+        same = (given.width, given.height) == (second.width, second.height)
+        require(same, f"the size of {name!r} ({second})", given, "crop or resize one of them")
+
+
+class _Pair(Stage, frozen=True):
+    example = {"other": "source"}  # noqa: RUF012
+
+    other: Earlier
+
+    def inputs(self) -> tuple[str, ...]:
+        return self.input, self.other
+
+    def output(self, *formats: Format) -> Format:
+        given, other = formats
+        _require_one_size(given, self.other, other)
+        alike = (given.channels, given.dtype) == (other.channels, other.dtype)
+        mend = 'convert one of them, or mask a frame with op = "apply_mask"'
+        require(alike, f"the channels and type of {self.other!r} ({other})", given, mend)
+        return given if other.space == "mask" else given.blended()
+
+
+class And(_Pair, frozen=True):
+    """The bits set in both the input and `other`."""
+
+    op = "and"
+    equals = "cv2.bitwise_and"
+
+    def output(self, *formats: Format) -> Format:
+        require_uint8(formats[0])
+        return super().output(*formats)
+
+    def opencv(self, *formats: Format) -> Twin:
+        return cv2.bitwise_and
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        return [PointStep(images, out, (PointOp(recipe(combine.bitwise_and)),))]
+
+
+class Or(_Pair, frozen=True):
+    """The bits set in the input or in `other`."""
+
+    op = "or"
+    equals = "cv2.bitwise_or"
+
+    def output(self, *formats: Format) -> Format:
+        require_uint8(formats[0])
+        return super().output(*formats)
+
+    def opencv(self, *formats: Format) -> Twin:
+        return cv2.bitwise_or
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        return [PointStep(images, out, (PointOp(recipe(combine.bitwise_or)),))]
+
+
+class Not(Stage, frozen=True):
+    """255 minus each value."""
+
+    op = "not"
+    equals = "cv2.bitwise_not"
+
+    def output(self, *formats: Format) -> Format:
+        require_uint8(formats[0])
+        return formats[0]
+
+    def opencv(self, *formats: Format) -> Twin:
+        return cv2.bitwise_not
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        return [PointStep(images, out, (PointOp(recipe(combine.bitwise_not)),))]
+
+
+class Absdiff(_Pair, frozen=True):
+    """The distance between each value of the input and of `other`."""
+
+    op = "absdiff"
+    equals = "cv2.absdiff"
+
+    def opencv(self, *formats: Format) -> Twin:
+        return cv2.absdiff
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        return [PointStep(images, out, (PointOp(recipe(combine.absdiff, out.format.floats)),))]
+
+
+class ApplyMask(Stage, frozen=True):
+    """The input where `mask` is not zero, and black elsewhere."""
+
+    op = "apply_mask"
+    equals = "cv2.copyTo(image, mask)"
+    example = {"input": "source", "mask": "source"}  # noqa: RUF012
+
+    mask: Earlier
+
+    def inputs(self) -> tuple[str, ...]:
+        return self.input, self.mask
+
+    def output(self, *formats: Format) -> Format:
+        given, mask = formats
+        if (mask.channels, mask.dtype) != (1, "uint8"):
+            raise ConfigError(
+                f"mask: {self.mask!r} is {mask}; name a stage that gives one 8-bit channel, such as in_range"
+            )
+        _require_one_size(given, self.mask, mask)
+        return given
+
+    def opencv(self, *formats: Format) -> Twin:
+        return cv2.copyTo
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        return [PointStep(images, out, (PointOp(recipe(combine.apply_mask)),))]
+
+
+class Channel(Stage, frozen=True):
+    """One channel of the input, as grey."""
+
+    op = "channel"
+    equals = "cv2.extractChannel"
+    example = {"index": 0}  # noqa: RUF012
+
+    index: Annotated[int, Meta(ge=0, le=3, description="0 for blue or hue, 1, 2, or 3 for alpha")]
+
+    def output(self, *formats: Format) -> Format:
+        given = formats[0]
+        mend = f"give an index below {given.channels}"
+        require(self.index < given.channels, f"{self.index + 1} channels", given, mend)
+        return given if given.channels == 1 else given.but(channels=1, space="gray")
+
+    def opencv(self, *formats: Format) -> Twin:
+        return partial(cv2.extractChannel, coi=self.index)
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        return [PointStep(images, out, (PointOp(recipe(combine.channel, self.index)),))]

@@ -1,0 +1,132 @@
+"""Changes of size and orientation."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Annotated, Literal
+
+import cv2
+from msgspec import Meta
+
+from cuda_kernels.geometry import turn_launches, window_launches
+from cuda_kernels.resize import resize_launches
+from stages.errors import ConfigError
+from stages.format import MAX_SIDE, Format
+from stages.schema import check_range, pair
+from stages.stage import Stage, Twin, require
+from stages.steps import Image, KernelStep, Step
+
+Corner = Annotated[int, Meta(ge=0, lt=MAX_SIDE, description="pixels from the top left corner")]
+Side = Annotated[
+    Annotated[int, Meta(ge=1, le=MAX_SIDE)] | None, Meta(description="pixels; left out, to the frame's edge")
+]
+
+
+class Crop(Stage, frozen=True):
+    """A rectangle of the input, which must lie inside it."""
+
+    op = "crop"
+    equals = "image[y : y + height, x : x + width]"
+    example = {"x": 5, "y": 3}  # noqa: RUF012
+
+    x: Corner = 0
+    y: Corner = 0
+    width: Side = None
+    height: Side = None
+
+    def output(self, *formats: Format) -> Format:
+        given = formats[0]
+        if not given.sized:
+            return given.but(width=self.width, height=self.height) if self.width and self.height else given
+        right, bottom = self.x + (self.width or 1), self.y + (self.height or 1)
+        fits = right <= given.width and bottom <= given.height
+        require(fits, f"a frame of at least {right}×{bottom}", given, "reduce x, y, width or height")
+        return given.but(width=self.width or given.width - self.x, height=self.height or given.height - self.y)
+
+    def opencv(self, *formats: Format) -> Twin:
+        out = self.output(*formats)
+        return lambda image: image[self.y : self.y + out.height, self.x : self.x + out.width]
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        build = partial(window_launches, x=self.x, y=self.y)
+        return [KernelStep(images, out, f"copy from ({self.x}, {self.y})", build)]
+
+
+class Resize(Stage, frozen=True):
+    """The input at `size`, or at its own size times `scale`, rounded. Only `nearest` keeps a mask a mask."""
+
+    op = "resize"
+    equals = "cv2.resize(image, size)"
+    example = {"scale": 0.5}  # noqa: RUF012
+
+    size: Annotated[
+        int | tuple[int, int] | None, Meta(description=f"[width, height], each from 1 to {MAX_SIDE}")
+    ] = None
+    scale: Annotated[
+        Annotated[float, Meta(gt=0, le=MAX_SIDE)] | None, Meta(description="a factor above 0, such as 0.5")
+    ] = None
+    interpolation: Literal["nearest", "linear", "area"] = "linear"
+
+    def __post_init__(self) -> None:
+        if (self.size is None) == (self.scale is None):
+            raise ConfigError("give either size = [width, height] or scale")
+        check_range("size", self.size, 1, MAX_SIDE)
+
+    def output(self, *formats: Format) -> Format:
+        given = formats[0] if self.interpolation == "nearest" else formats[0].blended()
+        if self.size:
+            width, height = pair(self.size)
+        elif self.scale and given.sized:
+            width, height = (max(1, round(side * self.scale)) for side in (given.width, given.height))
+        else:
+            return given
+        return given.but(width=width, height=height)
+
+    def opencv(self, *formats: Format) -> Twin:
+        out = self.output(*formats)
+        codes = {"nearest": cv2.INTER_NEAREST, "linear": cv2.INTER_LINEAR, "area": cv2.INTER_AREA}
+        return partial(cv2.resize, dsize=(out.width, out.height), interpolation=codes[self.interpolation])
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        build = partial(resize_launches, interpolation=self.interpolation)
+        return [KernelStep(images, out, f"resample, {self.interpolation}", build)]
+
+
+class Flip(Stage, frozen=True):
+    """A mirror image: `horizontal` swaps left and right, and `vertical` top and bottom."""
+
+    op = "flip"
+    equals = "cv2.flip"
+    example = {"direction": "horizontal"}  # noqa: RUF012
+
+    direction: Literal["horizontal", "vertical", "both"]
+
+    def opencv(self, *formats: Format) -> Twin:
+        return partial(cv2.flip, flipCode={"horizontal": 1, "vertical": 0, "both": -1}[self.direction])
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        flip_x, flip_y = self.direction != "vertical", self.direction != "horizontal"
+        return [KernelStep(images, out, "mirror", partial(window_launches, flip_x=flip_x, flip_y=flip_y))]
+
+
+class Rotate(Stage, frozen=True):
+    """Quarter turns, clockwise."""
+
+    op = "rotate"
+    equals = "cv2.rotate"
+    example = {"degrees": 90}  # noqa: RUF012
+
+    degrees: Literal[90, 180, 270, -90]
+
+    def output(self, *formats: Format) -> Format:
+        given = formats[0]
+        return given if self.degrees == 180 else given.but(width=given.height, height=given.width)
+
+    def opencv(self, *formats: Format) -> Twin:
+        codes = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_COUNTERCLOCKWISE}
+        return partial(cv2.rotate, rotateCode=codes[self.degrees % 360])
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        if self.degrees == 180:
+            return [KernelStep(images, out, "mirror", partial(window_launches, flip_x=True, flip_y=True))]
+        return [KernelStep(images, out, "turn", partial(turn_launches, clockwise=self.degrees == 90))]

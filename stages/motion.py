@@ -1,0 +1,74 @@
+"""What has changed against a running background."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import cv2
+import numpy as np
+from msgspec import Meta
+
+from cuda_kernels.launch import Launch
+from cuda_kernels.motion import motion_launch
+from stages.format import Format
+from stages.stage import Stage, Twin, require_uint8
+from stages.steps import Image, Step
+
+
+class Motion(Stage, frozen=True):
+    """255 where any channel is more than `threshold` from a running background.
+
+    After each frame the background, in float32, moves `rate` of the way towards it. The first frame, and
+    the first after the source restarts, becomes the background and gives an empty mask.
+    """
+
+    op = "motion"
+    equals = "cv2.absdiff and cv2.threshold, against cv2.accumulateWeighted"
+    stateful = True
+
+    threshold: Annotated[float, Meta(ge=0, le=255, description="a difference in levels, from 0 to 255")] = 25
+    rate: Annotated[
+        float, Meta(ge=0, le=1, description="from 0 (keep the first frame) to 1 (compare with the last)")
+    ] = 0.05
+
+    def output(self, *formats: Format) -> Format:
+        require_uint8(formats[0])
+        return formats[0].but(channels=1, space="mask")
+
+    def opencv(self, *formats: Format) -> Twin:
+        still = (float(np.float32(self.threshold)),) * formats[0].channels
+
+        def motion(image: np.ndarray, memory: dict[str, np.ndarray]) -> np.ndarray:
+            frame = image.astype(np.float32)
+            if "background" not in memory or memory["background"].shape != frame.shape:
+                memory["background"] = frame
+            change = frame - memory["background"]
+            # accumulateWeighted, spelt out: its own rounding differs by CPU, and even by column.
+            memory["background"] += change * np.float32(self.rate)
+            return cv2.bitwise_not(cv2.inRange(change, tuple(-level for level in still), still))  # type: ignore[call-overload]
+
+        return motion
+
+    def steps(self, out: Image, *images: Image) -> list[Step]:
+        return [MotionStep(images, out, self.rate, self.threshold)]
+
+
+@dataclass(frozen=True)
+class MotionStep(Step):
+    rate: float
+    threshold: float
+
+    @property
+    def takes_bits(self) -> bool:
+        return True
+
+    @property
+    def reads_once(self) -> bool:
+        return True
+
+    def launches(self) -> list[Launch]:
+        return [motion_launch(self.reads[0].surface, self.writes.surface, self.rate, self.threshold)]
+
+    def describe(self) -> str:
+        return "compare with the background, and update it"
