@@ -64,7 +64,7 @@ def main() -> None:
         lines = [line for line in log.read_text().splitlines() if line.startswith("{")]
     events = {entry["event"]: entry for entry in map(json.loads, lines)}
     if "no_gpu" in events:
-        print(f"There is no GPU to use ({events['no_gpu']['reason']}), so OpenCV ran them on the CPU.")
+        print(f"OpenCV ran the stages on the CPU ({events['no_gpu']['reason']}).")
     report = events["latency"]
     print(f"\nThe daemon's latency on {report['backend']}, at {report['fps']} frames a second:")
     print(latency_table(report["stages"]))

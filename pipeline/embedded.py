@@ -12,11 +12,17 @@ from pipeline.executors import open_backend
 from pipeline.executors.base import Executor
 from pipeline.plan import make_plan
 from stages.chain import choose_outputs, read_chain
+from stages.errors import ConfigError
 from stages.format import Format, Space
+
+_KEPT_PLANS = 4  # frame sizes and sets of outputs that a caller can alternate between for free
 
 
 class Pipeline:
-    """Runs stages, given as the config's tables, on one frame at a time."""
+    """Runs stages, given as the config's tables, on one frame at a time. Any thread may call it.
+
+    `space` names a camera's layout, such as "yuyv", or says that the frames are already "hsv".
+    """
 
     def __init__(
         self,
@@ -27,27 +33,96 @@ class Pipeline:
         fuse: bool = True,
         space: Space | None = None,
     ) -> None:
+        if space not in _SPACES:
+            raise ConfigError(f"unknown space {space!r}; use one of {', '.join(map(str, _SPACES[1:]))}")
         self._chain = read_chain(stages)
         self._outputs = choose_outputs(self._chain, outputs)
         self._fuse, self._space = fuse, space
         self._backend = open_backend(backend)
-        self._executor: Executor | None = None
+        self._executors: dict[object, Executor] = {}  # the last used is last
+        self._closed = False
         self._lock = threading.Lock()
 
-    def process(self, image: Any, outputs: Sequence[str] | None = None) -> dict[str, Any]:
+    def process(
+        self,
+        image: Any,
+        outputs: Sequence[str] | None = None,
+        *,
+        into: Mapping[str, Any] | None = None,
+        on_gpu: bool = False,
+    ) -> dict[str, Any]:
+        """The outputs for `image`, a NumPy or CUDA array, by name. They are complete on return.
+
+        Each is a new NumPy array, or a new CUDA array if `on_gpu`, unless `into` has an array for it.
+        """
         names = self._outputs if outputs is None else choose_outputs(self._chain, outputs)
-        format = Format.of(image.shape, image.dtype, self._space)
-        plan = make_plan(self._chain, format, names, self._fuse)
-        executor = self._backend.executor(plan, lanes=1)
-        into = {name: np.empty(plan.formats[name].shape, plan.formats[name].element) for name in names}
-        executor.submit(np.ascontiguousarray(image).reshape(format.shape), into)
-        return executor.collect().outputs
+        if not _is_on_gpu(image):
+            image = np.ascontiguousarray(image)
+        format = Format.of(*self._describe(image), self._space)
+        with self._lock:
+            if self._closed:
+                raise ValueError("this Pipeline is closed")
+            executor = self._executor(format, names)
+            arrays = self._arrays({name: executor.plan.formats[name] for name in names}, into or {}, on_gpu)
+            executor.submit(image.reshape(format.shape) if isinstance(image, np.ndarray) else image, arrays)
+            return executor.collect().outputs
+
+    def reset(self) -> None:
+        """Forget earlier frames, which `motion` remembers."""
+        with self._lock:
+            for executor in self._executors.values():
+                executor.reset()
 
     def close(self) -> None:
-        pass
+        """Free the GPU's memory."""
+        with self._lock:
+            self._closed = True
+            while self._executors:
+                self._executors.popitem()[1].close()
 
     def __enter__(self) -> Pipeline:
         return self
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _executor(self, format: Format, names: tuple[str, ...]) -> Executor:
+        previous = next(reversed(self._executors.values()), None)
+        executor = self._executors.pop((format, names), None)
+        if executor is None:
+            executor = self._backend.executor(make_plan(self._chain, format, names, self._fuse), lanes=1)
+        if previous and previous is not executor:
+            executor.reset()
+            if previous.plan.captured == format:
+                executor.inherit(previous)
+        self._executors[format, names] = executor
+        if len(self._executors) > _KEPT_PLANS:
+            self._executors.pop(next(iter(self._executors))).close()
+        return executor
+
+    def _describe(self, array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        return (array.shape, array.dtype) if isinstance(array, np.ndarray) else self._backend.describe(array)
+
+    def _arrays(self, formats: dict[str, Format], into: Mapping[str, Any], on_gpu: bool) -> dict[str, Any]:
+        for name, array in into.items():
+            if name not in formats or formats[name].space == "blobs":
+                raise ConfigError(f"into has {name!r}, which is not an image among the outputs")
+            format = formats[name]
+            usable = _is_on_gpu(array) or (isinstance(array, np.ndarray) and array.flags.carray)
+            if not usable or self._describe(array) != (format.shape, format.element):
+                raise ConfigError(
+                    f"into[{name!r}] must be a contiguous {format.dtype} array of {format.shape}"
+                )
+
+        def new(format: Format) -> Any:
+            stays = on_gpu and format.space != "blobs"
+            return self._backend.gpu_array(format) if stays else np.empty(format.shape, format.element)
+
+        return {name: into[name] if name in into else new(format) for name, format in formats.items()}
+
+
+_SPACES = (None, "bgr", "hsv", "gray", "yuyv", "uyvy", "nv12", "bgrx")
+
+
+def _is_on_gpu(array: Any) -> bool:
+    return hasattr(array, "__cuda_array_interface__")

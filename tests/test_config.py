@@ -77,6 +77,12 @@ def test_the_examples_are_valid(path):
     assert load_config(path).check().outputs
 
 
+def test_the_manuals_example_is_valid(tmp_path):
+    manual = (ROOT / "docs/config.md").read_text(encoding="utf-8")
+    (path := tmp_path / "front.toml").write_text(manual.split("```toml")[1].split("```")[0])
+    assert load_config(path).check().outputs == ("mask", "gaussian")
+
+
 @pytest.mark.parametrize("command", [["check"], ["run", "--backend", "cuda"], ["process", "-o", "out"]])
 def test_a_bad_config_exits_78_before_any_device_opens(rig, command):
     config = rig.config([{"op": "gray"}, {"op": "hsv", "name": "colours"}])

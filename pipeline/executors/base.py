@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from pipeline.plan import Plan
+from stages.errors import ConfigError
 from stages.format import Format
 
 Memory = Literal["auto", "copy", "mapped"]
+_NEEDS_GPU = 'GPU arrays need backend="cuda" and a real GPU; use NumPy arrays here'
 
 
 class BackendError(RuntimeError):
@@ -79,6 +81,7 @@ class Backend:
 
     name: str
     device: str  # in words, for people
+    simulated = False
 
     def host_array(self, format: Format) -> np.ndarray:
         """A host array that the device copies at full speed. It is freed with its last view."""
@@ -88,7 +91,15 @@ class Backend:
         """Make existing memory, such as a shared ring, as fast as `host_array` for a while."""
         return nullcontext()
 
-    def compile(self, plan: Plan) -> None:
+    def gpu_array(self, format: Format) -> Any:
+        """A new CUDA array, which an executor takes wherever it takes a host array."""
+        raise ConfigError(_NEEDS_GPU)
+
+    def describe(self, array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        """The shape and type of any library's CUDA array."""
+        raise ConfigError(_NEEDS_GPU)
+
+    def compile(self, *plans: Plan) -> None:
         """Fill the kernel cache from child processes, so that running frames do not wait for the GIL."""
 
     def executor(self, plan: Plan, lanes: int = 3, memory: Memory = "auto") -> Executor:

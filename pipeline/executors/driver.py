@@ -155,9 +155,11 @@ class Rows(NamedTuple):
 
 
 class Stream:
-    def __init__(self, device: Device) -> None:
-        self.handle = _call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
-        device.own(self, cu.cuStreamDestroy, self.handle)
+    def __init__(self, device: Device, borrowed: int | None = None) -> None:
+        """A new stream, or another library's."""
+        self.handle = borrowed or _call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
+        if not borrowed:
+            device.own(self, cu.cuStreamDestroy, self.handle)
 
     def copy(self, to: int, source: int, nbytes: int) -> None:
         _call(cu.cuMemcpyAsync, to, source, nbytes, self.handle)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from cuda_kernels.launch import Buffer, Launch, Recipe, Surface, Values
+from pipeline.executors import gpu_arrays
 from pipeline.executors.base import Backend, BackendError, Executor, Memory, Result
 from pipeline.executors.driver import Call, Device, DeviceMemory, Event, Graph, Kernel, Rows, Stream
 from pipeline.executors.kernel_cache import KernelCache
@@ -22,7 +23,7 @@ class Lane:
     """What one frame in flight has to itself: a stream, buffers, timing marks and their graph."""
 
     def __init__(self, backend: CudaBackend, plan: Plan, shared: Shared) -> None:
-        device = backend.gpu
+        self._backend, device = backend, backend.gpu
         self.stream, self.start, self.end = Stream(device), Event(device), Event(device)
         self._memory = dict(shared.state)
         self._input = plan.uploaded.surface
@@ -64,7 +65,7 @@ class Lane:
             host = _host_rows(frame, self._input)
             self.stream.copy_rows(self._rows(self._input), host, host.pitch, self._input.rows)
         else:
-            frame.read_into(self._rows(self._input), self._input.rows, self.stream)
+            gpu_arrays.copy_in(self._backend, frame, self._input, self._rows(self._input), self.stream)
 
     def download(self, name: str, array: Any) -> None:
         surface = self._outputs[name]
@@ -72,7 +73,7 @@ class Lane:
             host = _host_rows(array, surface)
             self.stream.copy_rows(host, self._rows(surface), host.pitch, surface.rows)
         else:
-            array.write_from(self._rows(surface), surface.rows, self.stream)
+            gpu_arrays.copy_out(array, surface, self._rows(surface), self.stream)
 
     def stage_ms(self) -> dict[str, float]:
         times: dict[str, float] = {}
@@ -209,8 +210,15 @@ class CudaBackend(Backend):
     def pin(self, memory: np.ndarray) -> contextlib.AbstractContextManager[object]:
         return self.gpu.pinned(memory)
 
-    def compile(self, plan: Plan) -> None:
-        self._cache.fill(launch.kernel for launch in plan.launches)
+    def gpu_array(self, format: Format) -> Any:
+        return gpu_arrays.GpuArray(self, format)
+
+    def describe(self, array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        self.gpu.use()
+        return gpu_arrays.array_format(array)
+
+    def compile(self, *plans: Plan) -> None:
+        self._cache.fill(launch.kernel for plan in plans for launch in plan.launches)
 
     def executor(self, plan: Plan, lanes: int = 3, memory: Memory = "auto") -> CudaExecutor:
         return CudaExecutor(self, plan, lanes, memory)

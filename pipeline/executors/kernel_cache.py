@@ -102,7 +102,7 @@ def _compile(recipe: Recipe, sm: int) -> Binary:
         return compile_binary(recipe.build(), sm)
     except NvvmSupportError:
         raise BackendError(
-            "the CUDA compiler (libnvvm) is missing: install the CUDA toolkit, or vidmill's cu12 or cu13 extra"
+            "no CUDA compiler (libnvvm): install the CUDA toolkit, or the cu12 or cu13 extra of vidmill"
         ) from None
 
 

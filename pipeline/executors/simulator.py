@@ -76,6 +76,7 @@ class SimulatedExecutor(Executor):
 class SimulatedBackend(Backend):
     name = "cuda"
     device = "Numba's simulator"
+    simulated = True
 
     def executor(self, plan: Plan, lanes: int = 3, memory: Memory = "auto") -> Executor:
         return SimulatedExecutor(plan)

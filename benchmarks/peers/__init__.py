@@ -1,0 +1,1 @@
+"""Other GPU libraries on the standard workloads."""

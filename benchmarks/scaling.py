@@ -1,0 +1,98 @@
+"""Shows that the speed is general: across kernel sizes, widths, channels, frame sizes and stages.
+
+python -m benchmarks.scaling [sizes] [layouts] [growth] [stages]
+"""
+
+import sys
+
+from pipeline.bench.pixels import verdict
+from pipeline.bench.selftest import example_plan
+from pipeline.bench.timing import Stopwatch
+from pipeline.bench.workloads import WORKLOADS, scene
+from pipeline.executors.gpu import CudaBackend
+from pipeline.plan import make_plan
+from stages.chain import read_chain
+from stages.format import Format
+from stages.registry import STAGES
+
+UHD = Format(3840, 2160)
+LARGE = WORKLOADS["dilate15"][0]
+
+
+def plan(stages, format):
+    return make_plan(read_chain(stages), format)
+
+
+def with_channels(format, channels):
+    """About as many bytes."""
+    height = format.height * format.channels // channels
+    return format.but(height=height, channels=channels, space="gray" if channels == 1 else "bgr")
+
+
+def sizes():
+    for format in (LARGE, UHD):
+        for op in ("dilate", "box"):
+            yield f"{op} 63 against 7, {format}", *(plan([{"op": op, "size": n}], format) for n in (63, 7))
+        shapes = (plan([{"op": "dilate", "size": 21, "shape": s}], format) for s in ("ellipse", "rect"))
+        yield f"ellipse 21 against its rectangle, {format}", *shapes
+
+
+def layouts():
+    for name, (format, stages) in WORKLOADS.items():
+        yield (
+            f"{name}, one pixel narrower",
+            plan(stages, format.but(width=format.width - 1)),
+            plan(stages, format),
+        )
+        for channels in (3, 4) if len(stages) == 1 else ():
+            colour, grey = (plan(stages, with_channels(format, n)) for n in (channels, 1))
+            yield f"{name}, {channels} channels against 1", colour, grey
+
+
+def growth():
+    for name, (format, stages) in WORKLOADS.items():
+        small = format.but(width=1600, height=1000)
+        yield (
+            f"{name}, 10 times the pixels",
+            plan(stages, small.but(width=4000, height=4000)),
+            plan(stages, small),
+        )
+
+
+def stages():
+    for op in STAGES:
+        yield f"{op} against a copy, 4K", example_plan(op, UHD.width, UHD.height), None
+    for stage in (
+        *(
+            {"op": "resize", "size": [1280, 720], "interpolation": way}
+            for way in ("nearest", "linear", "area")
+        ),
+        {"op": "resize", "size": [5000, 2800]},
+        {"op": "rotate", "degrees": 180},
+    ):
+        yield f"{' '.join(map(str, stage.values()))} against a copy, 4K", plan([stage], UHD), None
+
+
+def main(parts):
+    backend = CudaBackend()
+    watch = Stopwatch(backend)
+    print(backend.device)
+    cases = [
+        case
+        for part in (sizes, layouts, growth, stages)
+        if part.__name__ in parts or not parts
+        for case in part()
+    ]
+    backend.compile(*(each for _, *plans in cases for each in plans if each))
+    for label, first, second in cases:
+        image = scene(first.captured)
+        ours = watch.kernels_us(first, image)
+        base = watch.kernels_us(second, scene(second.captured)) if second else watch.copy_us(first)
+        print(
+            f"{label:58}{ours:8.1f} µs /{base:7.1f} µs ={ours / base:6.2f}  {verdict(backend, first, image)}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

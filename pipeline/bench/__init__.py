@@ -1,0 +1,1 @@
+"""Timing pipelines and checking their pixels."""

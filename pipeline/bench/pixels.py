@@ -1,0 +1,44 @@
+"""Comparing a backend's results with OpenCV's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline.executors.base import Backend
+from pipeline.executors.cpu import CpuBackend
+from pipeline.plan import Plan
+
+EXACT, ROUNDING = "exact", "within rounding"
+
+
+def last_outputs(backend: Backend, plan: Plan, frames: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+    executor = backend.executor(plan, 1)
+    into = {name: np.empty(plan.formats[name].shape, plan.formats[name].element) for name in plan.outputs}
+    try:
+        for frame in frames:
+            executor.submit(frame, into)
+            outputs = executor.collect().outputs
+    finally:
+        executor.close()
+    return outputs
+
+
+def compare(found: np.ndarray, wanted: np.ndarray) -> str:
+    """`EXACT`, `ROUNDING` for floats, or what differs."""
+    if np.array_equal(found, wanted):
+        return EXACT
+    if wanted.dtype.names:
+        return "the blobs differ"
+    if wanted.dtype == np.float32 and np.allclose(found, wanted, rtol=1e-5, atol=2e-3, equal_nan=True):
+        return ROUNDING
+    errors = np.abs(found.astype(np.float32) - wanted)
+    return f"{np.count_nonzero(errors):,} values differ, by up to {errors.max():g}"
+
+
+def verdict(backend: Backend, plan: Plan, *frames: np.ndarray) -> str:
+    """The worst comparison among the outputs for the last frame."""
+    found, wanted = (last_outputs(each, plan, frames) for each in (backend, CpuBackend()))
+    verdicts = [compare(found[name], wanted[name]) for name in plan.outputs]
+    return min(verdicts, key=lambda text: (text == EXACT, text == ROUNDING))

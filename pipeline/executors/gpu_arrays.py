@@ -1,0 +1,66 @@
+"""Other libraries' GPU arrays, as a frame's input or outputs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from cuda.core.utils import StridedMemoryView
+
+from cuda_kernels.gather import gather_launch
+from cuda_kernels.launch import Surface
+from pipeline.executors.driver import DeviceMemory, Rows, Stream
+from stages.errors import ConfigError
+from stages.format import Format
+
+if TYPE_CHECKING:
+    from pipeline.executors.gpu import CudaBackend
+
+
+class GpuArray:
+    """A result in GPU memory, complete when it is returned. CuPy and PyTorch take it with no copy."""
+
+    def __init__(self, backend: CudaBackend, format: Format) -> None:
+        backend.gpu.use()
+        self.shape, self.dtype = format.shape, format.element
+        self._memory = DeviceMemory(backend.gpu, format.nbytes)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        data = (self._memory.address, False)
+        return {"shape": self.shape, "typestr": self.dtype.str, "data": data, "strides": None, "version": 3}
+
+
+def array_format(array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    view = StridedMemoryView.from_any_interface(array, -1)
+    return view.shape, view.dtype
+
+
+def _borrow(array: Any, stream: Stream) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+    """An array's address, its strides in bytes, and a contiguous one's. `stream` waits for its writers."""
+    view = StridedMemoryView.from_any_interface(array, int(stream.handle))
+    if not view.is_device_accessible or view.device_id != 0:
+        raise ConfigError("the array is not on the first GPU; move it there, or give a NumPy array")
+    _, width, channels = (*view.shape, 1)[:3]
+    size = view.dtype.itemsize
+    dense = (width * channels * size, channels * size, size)
+    strides = tuple(stride * size for stride in view.strides or ())
+    return view.ptr, strides + dense[len(strides) :], dense
+
+
+def copy_in(backend: CudaBackend, array: Any, surface: Surface, to: Rows, stream: Stream) -> None:
+    address, strides, dense = _borrow(array, stream)
+    if strides[1:] == dense[1:] and strides[0] >= dense[0]:
+        stream.copy_rows(to, Rows(address, strides[0]), dense[0], surface.rows)
+        return
+    if abs(strides[0]) * surface.rows + abs(strides[1]) * surface.width + abs(strides[2]) * 4 >= 1 << 31:
+        raise ConfigError("the array's strides span over 2 GiB; make it contiguous")
+    launch = gather_launch(strides, surface)
+    stream.run(backend.call(launch, [address, to.address, *launch.args[2:]]))  # type: ignore[list-item]
+
+
+def copy_out(array: Any, surface: Surface, source: Rows, stream: Stream) -> None:
+    address, strides, dense = _borrow(array, stream)
+    if strides[1:] != dense[1:] or strides[0] < dense[0]:
+        raise ConfigError("a GPU array for a result needs contiguous rows")
+    stream.copy_rows(Rows(address, strides[0]), source, dense[0], surface.rows)
