@@ -10,6 +10,7 @@ from pipeline.executors import open_backend
 from tests.harness.fixtures import backend, rig  # noqa: F401
 
 MEDIA = Path(os.environ.get("VIDMILL_TEST_MEDIA", Path(__file__).parents[2] / "shared" / "media"))
+NO_GPU = "needs a CUDA GPU"
 
 
 def has_gpu():
@@ -23,7 +24,20 @@ def pytest_collection_modifyitems(items):
     if not has_gpu():
         for item in items:
             if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU"))
+                item.add_marker(pytest.mark.skip(reason=NO_GPU))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--only-gpu-skips", action="store_true", help="fail if any other test is skipped")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("only_gpu_skips") and reporter:
+        reasons = {report.longrepr[2] for report in reporter.stats.get("skipped", [])}
+        if others := sorted(reason for reason in reasons if not reason.endswith(NO_GPU)):
+            reporter.write_line(f"\nOnly GPU tests may skip, but: {'; '.join(others)}", red=True)
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
 
 @pytest.fixture

@@ -1,0 +1,37 @@
+# `make demo` and `make test` install what they need into .venv. PYTHON=... chooses the interpreter,
+# and PYTEST_ARGS=... is passed on to pytest.
+
+SUPPORTED := import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 12))
+PYTHON ?= $(shell for name in python3 python3.12 python3.11 python3.10; do \
+	$$name -c '$(SUPPORTED)' 2>/dev/null && echo $$name && break; done)
+BIN := .venv/bin
+PACKAGES := pyproject.toml deploy/pip_arguments.py $(wildcard deploy/systemd/jetpack*.txt)
+
+.PHONY: demo test lint install install-dev
+
+demo: install
+	$(BIN)/python examples/demo.py
+
+test: install-dev
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: install-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/installed
+install-dev: .venv/installed-dev
+
+$(BIN)/pip:
+	$(if $(PYTHON),,$(error vidmill needs Python 3.10, 3.11 or 3.12; name one with PYTHON=/path/to/python))
+	$(PYTHON) -m venv .venv
+
+.venv/installed: $(PACKAGES) | $(BIN)/pip
+	arguments=$$($(BIN)/python deploy/pip_arguments.py) && set -fx && $(BIN)/pip install --quiet $$arguments
+	@touch $@
+
+.venv/installed-dev: $(PACKAGES) | $(BIN)/pip
+	arguments=$$($(BIN)/python deploy/pip_arguments.py --dev) && set -fx && $(BIN)/pip install --quiet $$arguments
+	@touch $@ .venv/installed

@@ -1,0 +1,111 @@
+"""Every kernel compiles for every board, with no GPU. VIDMILL_TEST_SM="53 87" chooses other targets."""
+
+import ast
+import contextlib
+import functools
+import os
+from pathlib import Path
+
+import pytest
+
+import cuda_kernels
+from cuda_kernels.delay import delay_kernel
+from cuda_kernels.gather import gather_launch
+from cuda_kernels.launch import recipe
+from pipeline.bench.selftest import example_plan
+from pipeline.bench.workloads import WORKLOADS, workload
+from pipeline.plan import make_plan
+from stages.chain import read_chain
+from stages.errors import ConfigError
+from stages.format import RAW_CHANNELS, Format
+from stages.registry import STAGES
+
+TARGETS = [int(sm) for sm in os.environ.get("VIDMILL_TEST_SM", "75 87 110").split()]
+COLOUR, GRAY = Format(640, 480), Format(640, 480, 1, space="gray")
+FLOATS = GRAY.but(dtype="float32")
+ELLIPSE = {"op": "open", "size": 9, "shape": "ellipse"}
+THRESHOLD = {"op": "threshold", "value": 9}
+
+# What neither an operation's example nor a workload reaches.
+VARIANTS = {
+    "bgr from hsv": (COLOUR.but(space="hsv"), [{"op": "bgr"}]),
+    "four channels": (COLOUR.but(channels=4), [{"op": "gaussian", "size": 7}, {"op": "gray"}]),
+    "ellipse": (COLOUR, [ELLIPSE]),
+    "ellipse on floats": (FLOATS, [ELLIPSE]),
+    "ellipse on a mask": (GRAY, [THRESHOLD, ELLIPSE]),
+    "masks as bits": (GRAY, [THRESHOLD, {"op": "gradient", "size": 5}, {"op": "blobs"}]),
+    "median 5": (GRAY, [{"op": "median", "size": 5}]),
+    **{f"{op} 63": (GRAY, [{"op": op, "size": 63}]) for op in ("box", "gaussian", "dilate")},
+    "convolve 31": (GRAY, [{"op": "convolve", "kernel": [[0.001] * 31] * 31}]),
+    **{
+        f"resize {way}": (COLOUR, [{"op": "resize", "size": [301, 203], "interpolation": way}])
+        for way in ("nearest", "linear", "area")
+    },
+    **{space: (Format.raw(space, 640, 480), [{"op": "gray"}]) for space in RAW_CHANNELS},
+}
+
+
+def find_cases():
+    """The recipes of each case, by its name."""
+    plans = {op: example_plan(op, 640, 480) for op in STAGES}
+    for op in STAGES:
+        with contextlib.suppress(ConfigError):
+            plans[f"{op} on floats"] = make_plan(plans[op].stages, FLOATS)
+    plans |= {f"workload {name}": workload(name) for name in WORKLOADS}
+    plans |= {name: make_plan(read_chain(stages), format) for name, (format, stages) in VARIANTS.items()}
+    cases = {name: [launch.kernel for launch in plan.launches] for name, plan in plans.items()}
+    surfaces = [make_plan((), format).uploaded.surface for format in (COLOUR, FLOATS)]
+    cases["strided GPU arrays"] = [gather_launch((8192, 8, 4), surface).kernel for surface in surfaces]
+    return cases | {"the stopwatch's delay": [recipe(delay_kernel)]}
+
+
+CASES = find_cases()
+
+
+@pytest.fixture(scope="module", params=TARGETS, ids="sm_{}".format)
+def sm(request):
+    if os.environ.get("NUMBA_ENABLE_CUDASIM") == "1":
+        pytest.skip("the simulator has no compiler; unset NUMBA_ENABLE_CUDASIM")
+    from numba.cuda.cudadrv import nvrtc, nvvm
+
+    if not nvvm.is_available():
+        pytest.skip("needs a CUDA compiler, such as that of the cu13 extra")
+    if divmod(request.param, 10) not in nvrtc.get_supported_ccs():
+        pytest.skip(f"this CUDA version does not know sm_{request.param}")
+    return request.param
+
+
+@functools.cache
+def assembled_ptx(kernel, sm):
+    """Only the assembler checks inline PTX against the target."""
+    from cuda.core import Linker, LinkerOptions, ObjectCode
+
+    from cuda_kernels.jit.compiler import compile_ptx
+
+    ptx = compile_ptx(kernel.build(), sm)
+    assert (
+        Linker(ObjectCode.from_ptx(ptx.encode()), options=LinkerOptions(arch=f"sm_{sm}")).link("cubin").code
+    )
+    return ptx
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_it_compiles_with_no_float64_and_no_local_memory(sm, case):
+    for kernel in CASES[case]:
+        ptx = assembled_ptx(kernel, sm)
+        assert f".target sm_{sm}" in ptx, kernel
+        assert ".local" not in ptx, kernel
+        centroids = kernel.factory.__module__ == "cuda_kernels.blobs"  # float64, as OpenCV's are
+        assert centroids or ".f64" not in ptx, kernel
+
+
+def test_the_cases_reach_every_kernel():
+    written = {
+        (path.name, node.name)
+        for path in Path(cuda_kernels.__file__).parent.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if any(ast.unparse(line).startswith("kernel(") for line in getattr(node, "decorator_list", ()))
+    }
+    codes = {kernel.build().python.__code__ for kernels in CASES.values() for kernel in kernels}
+    reached = {(Path(code.co_filename).name, code.co_name) for code in codes}
+    assert written == reached, "add a case to VARIANTS"

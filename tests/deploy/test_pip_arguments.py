@@ -1,0 +1,28 @@
+"""What `make` installs on each kind of machine."""
+
+import pytest
+
+from deploy.pip_arguments import pip_arguments
+from tests.harness import ROOT
+
+
+@pytest.mark.parametrize(
+    ("gpu", "for_the_demo", "for_the_tests"),
+    [
+        (None, ".", ".[dev,cu13]"),
+        ((12, 90), ".[cu12]", ".[dev,cu12]"),
+        ((13, 75), ".[cu13]", ".[dev,cu13]"),
+        ((13, 61), ".[cu12]", ".[dev,cu12]"),  # the driver still runs a card that CUDA 13 cannot compile for
+    ],
+)
+def test_a_pc_gets_the_compiler_that_suits_its_driver_and_card(tmp_path, gpu, for_the_demo, for_the_tests):
+    assert pip_arguments(False, tmp_path / "absent", gpu) == ["--editable", for_the_demo]
+    assert pip_arguments(True, tmp_path / "absent", gpu) == ["--editable", for_the_tests]
+
+
+@pytest.mark.parametrize(("l4t", "jetpack"), [(36, 6), (38, 7), (39, 7)])
+def test_a_jetson_gets_its_bindings_and_no_compiler(tmp_path, l4t, jetpack):
+    (release := tmp_path / "nv_tegra_release").write_text(f"# R{l4t} (release), REVISION: 4.0, GCID: 1\n")
+    pins = f"deploy/systemd/jetpack{jetpack}.txt"
+    assert pip_arguments(True, release, (12, 87)) == ["--requirement", pins, "--editable", ".[dev]"]
+    assert (ROOT / pins).is_file()
