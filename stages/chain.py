@@ -14,7 +14,7 @@ import msgspec
 from stages.errors import ConfigError
 from stages.format import Format
 from stages.raw import decoded
-from stages.registry import STAGES
+from stages.registry import OPS
 from stages.schema import read_table, suggest
 from stages.stage import Stage
 
@@ -67,6 +67,13 @@ def chain_formats(chain: Chain, captured: Format) -> dict[str, Format]:
     return formats
 
 
+def rehearse_chain(chain: Chain, formats: Mapping[str, Format]) -> None:
+    """A ConfigError if a user's code does not compile. It may take seconds."""
+    for number, stage in enumerate(chain, 1):
+        with _blame(number, stage.name):
+            stage.rehearse(*(formats[name] for name in stage.inputs()))
+
+
 def choose_outputs(chain: Chain, outputs: Sequence[str] | None) -> tuple[str, ...]:
     """The outputs asked for, checked; by default the last stage."""
     names = [SOURCE, *(stage.name for stage in chain)]
@@ -91,10 +98,10 @@ def _blame(number: int, label: object) -> Iterator[None]:
 
 def _read_stage(table: Mapping[str, Any], folder: Path) -> Stage:
     op = table.get("op")
-    if not isinstance(op, str) or op not in STAGES:
+    if not isinstance(op, str) or op not in OPS:
         problem = "op is missing" if op is None else f"unknown op {op!r}"
-        raise ConfigError(f"{problem}; {suggest(op, STAGES)}")
-    return read_table({key: value for key, value in table.items() if key != "op"}, STAGES[op], folder)
+        raise ConfigError(f"{problem}; {suggest(op, OPS)}")
+    return read_table({key: value for key, value in table.items() if key != "op"}, OPS[op], folder)
 
 
 def _free_name(op: str, taken: list[Any]) -> str:

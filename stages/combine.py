@@ -13,16 +13,10 @@ from cuda_kernels.launch import recipe
 from cuda_kernels.point import PointOp
 from stages.errors import ConfigError
 from stages.format import Format
-from stages.stage import Stage, Twin, require, require_uint8
+from stages.stage import Stage, Twin, require, require_one_size, require_uint8
 from stages.steps import Image, PointStep, Step
 
 Earlier = Annotated[str, Meta(description='the name of an earlier stage, or "source"')]
-
-
-def _require_one_size(given: Format, name: str, second: Format) -> None:
-    if given.sized and second.sized:
-        same = (given.width, given.height) == (second.width, second.height)
-        require(same, f"the size of {name!r} ({second})", given, "crop or resize one of them")
 
 
 class _Pair(Stage, frozen=True):
@@ -35,7 +29,7 @@ class _Pair(Stage, frozen=True):
 
     def output(self, *formats: Format) -> Format:
         given, other = formats
-        _require_one_size(given, self.other, other)
+        require_one_size(given, self.other, other)
         alike = (given.channels, given.dtype) == (other.channels, other.dtype)
         mend = 'convert one of them, or mask a frame with op = "apply_mask"'
         require(alike, f"the channels and type of {self.other!r} ({other})", given, mend)
@@ -124,7 +118,7 @@ class ApplyMask(Stage, frozen=True):
             raise ConfigError(
                 f"mask: {self.mask!r} is {mask}; name a stage that gives one 8-bit channel, such as in_range"
             )
-        _require_one_size(given, self.mask, mask)
+        require_one_size(given, self.mask, mask)
         return given
 
     def opencv(self, *formats: Format) -> Twin:

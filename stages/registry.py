@@ -4,6 +4,7 @@ from stages import (
     blobs,
     color,
     combine,
+    custom,
     geometry,
     levels,
     linear,
@@ -48,4 +49,5 @@ _KINDS: list[type[Stage]] = [
     motion.Motion,
     blobs.Blobs,
 ]
-STAGES = {kind.op: kind for kind in _KINDS}
+STAGES = {kind.op: kind for kind in _KINDS}  # built in: each runs from its `example` alone
+OPS = STAGES | {custom.Custom.op: custom.Custom}

@@ -38,6 +38,9 @@ class Stage(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         """The format it gives, or a ConfigError if it cannot take these."""
         return formats[0]
 
+    def rehearse(self, *formats: Format) -> None:
+        """Compile a user's code for these inputs, to raise the ConfigError that running it would."""
+
     def opencv(self, *formats: Format) -> Twin:
         """A function from input arrays to the result, computed by OpenCV."""
         raise NotImplementedError
@@ -54,3 +57,9 @@ def require(holds: bool, needs: str, given: Format, mend: str) -> None:
 
 def require_uint8(given: Format) -> None:
     require(given.dtype == "uint8", "8-bit pixels", given, 'put op = "convert", dtype = "uint8" before it')
+
+
+def require_one_size(given: Format, name: str, second: Format) -> None:
+    if given.sized and second.sized:
+        same = (given.width, given.height) == (second.width, second.height)
+        require(same, f"the size of {name!r} ({second})", given, "crop or resize one of them")

@@ -12,8 +12,10 @@ from unittest import mock
 
 from cuda.core import Linker, LinkerOptions, ObjectCode
 from numba import cuda
+from numba.cuda.cudadrv.error import NvvmSupportError as NvvmSupportError
 from numba.cuda.descriptor import cuda_target
 
+from cuda_kernels.jit import scalars  # noqa: F401 (it registers primitives)
 from cuda_kernels.jit.lowering import WORD, WORDS, define_ptx
 from cuda_kernels.language import Function
 

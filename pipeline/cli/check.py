@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from pipeline.config import load_config
+from pipeline.config import blame, load_config
+from stages.chain import rehearse_chain
 
 
 @click.command()
@@ -15,6 +16,9 @@ def command(path: Path) -> None:
     """Validate CONFIG and print its plan. No camera or GPU is opened."""
     config = load_config(path)
     plan = config.check()
+    if plan:
+        with blame(path):
+            rehearse_chain(config.chain, plan.formats)
     click.echo(f"camera: {config.name}")
     click.echo(f"uri: {config.source.label if config.source else 'none, so the plan is for BGR frames'}")
     click.echo(f"outputs: {', '.join(config.outputs)}\n")

@@ -41,6 +41,8 @@ class CpuExecutor(Executor):
     def retune(self, plan: Plan) -> bool:
         if (plan.captured, plan.formats) != (self.plan.captured, self.plan.formats):
             return False
+        if _files(plan) != _files(self.plan):  # a compile, or a lens's maps, would hold up the frames
+            return False
         memory = self._memory
         self._load(plan)
         self._memory.update(memory)
@@ -65,6 +67,10 @@ class CpuExecutor(Executor):
         }
         self.plan = plan
         self.reset()
+
+
+def _files(plan: Plan) -> list[object]:
+    return [getattr(stage, key) for stage in plan.stages for key in stage.fixed]
 
 
 class CpuBackend(Backend):

@@ -18,8 +18,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cuda_kernels
+from cuda_kernels.custom import UserRecipe
 from cuda_kernels.launch import Recipe
 from pipeline.executors.base import BackendError
+from stages.errors import ConfigError
 
 Binary = tuple[str, bytes]  # the entry's name, and machine code
 _COMPILERS = re.compile(r"numba|llvmlite|cuda.core|nvidia.*(nvvm|nvcc|nvjitlink)", re.IGNORECASE)
@@ -94,9 +96,7 @@ class KernelCache:
 
 
 def _compile(recipe: Recipe, sm: int) -> Binary:
-    from numba.cuda.cudadrv.error import NvvmSupportError
-
-    from cuda_kernels.jit.compiler import compile_binary
+    from cuda_kernels.jit.compiler import NvvmSupportError, compile_binary
 
     try:
         return compile_binary(recipe.build(), sm)
@@ -104,6 +104,10 @@ def _compile(recipe: Recipe, sm: int) -> Binary:
         raise BackendError(
             "no CUDA compiler (libnvvm): install the CUDA toolkit, or the cu12 or cu13 extra of vidmill"
         ) from None
+    except Exception as error:
+        if isinstance(recipe, UserRecipe):
+            raise ConfigError(recipe.user.explain(error, "does not compile")) from None
+        raise
 
 
 def _serve() -> None:

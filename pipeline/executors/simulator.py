@@ -5,13 +5,16 @@ from __future__ import annotations
 import time
 from collections import defaultdict, deque
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
+from cuda_kernels.custom import UserRecipe
 from cuda_kernels.jit.simulator import simulate
-from cuda_kernels.launch import Buffer, Surface, Values, round_up
+from cuda_kernels.launch import Buffer, Launch, Surface, Values, round_up
 from pipeline.executors.base import Backend, Executor, Memory, Result
 from pipeline.plan import Plan
+from stages.user_code import blamed_on
 
 
 class SimulatedExecutor(Executor):
@@ -21,6 +24,9 @@ class SimulatedExecutor(Executor):
         self.plan = plan
         self._done: deque[Result] = deque()
         self._memory: dict[Buffer, np.ndarray] = {}
+        for launch in plan.launches:
+            with _blame(launch, "does not compile"):
+                launch.kernel.build()
 
     def submit(self, frame: np.ndarray, into: Mapping[str, np.ndarray]) -> None:
         stage_ms: dict[str, float] = defaultdict(float)
@@ -35,7 +41,7 @@ class SimulatedExecutor(Executor):
         mark("upload")
         for row in self.plan.rows:
             for launch in row.launches:
-                simulate(launch.kernel.build(), launch.grid, [self._argument(arg) for arg in launch.args])
+                self._run(launch)
             mark(row.name)
         for name, array in into.items():
             np.copyto(*reversed(self._paired(self.plan.surface(name), array)))
@@ -57,7 +63,13 @@ class SimulatedExecutor(Executor):
     def reset(self) -> None:
         self._memory.clear()
 
+    def _run(self, launch: Launch) -> None:
+        args = [self._argument(arg) for arg in launch.args]
+        with _blame(launch, "failed"):
+            simulate(launch.kernel.build(), launch.grid, launch.block, args)
+
     def _bytes(self, buffer: Buffer) -> np.ndarray:
+        buffer = self.plan.homes[buffer]
         if buffer not in self._memory:
             self._memory[buffer] = np.zeros(round_up(buffer.nbytes, 4), np.uint8)
         return self._memory[buffer]
@@ -71,6 +83,10 @@ class SimulatedExecutor(Executor):
         """The surface's bytes without its padding, and the array's, in the same shape."""
         rows = array.view(np.uint8).reshape(surface.rows, -1)
         return self._bytes(surface.buffer).reshape(surface.rows, -1)[:, : rows.shape[1]], rows
+
+
+def _blame(launch: Launch, what: str) -> AbstractContextManager[None]:
+    return blamed_on(launch.kernel.user, what) if isinstance(launch.kernel, UserRecipe) else nullcontext()
 
 
 class SimulatedBackend(Backend):

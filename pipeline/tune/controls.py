@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
+from stages.custom import Custom
 from stages.format import Format
 from stages.levels import InRange
 from stages.stage import Stage
@@ -22,7 +23,10 @@ Control = dict[str, Any]  # as widgets.js takes it
 def editable(stage: Stage) -> dict[str, Any]:
     """The values that may change live, as a config would give them."""
     keys = [field for field in msgspec.structs.fields(stage) if field.name not in ("name", *stage.fixed)]
-    return {field.encode_name: _plain(getattr(stage, field.name)) for field in keys}
+    values = {field.encode_name: _plain(getattr(stage, field.name)) for field in keys}
+    if isinstance(stage, Custom):  # with the function's defaults
+        values["params"] = {key: _plain(value) for key, value in stage.values().items()}
+    return values
 
 
 def controls(stage: Stage, given: Format | None, saved: Stage, earlier: list[str]) -> list[Control]:
@@ -39,7 +43,7 @@ def controls(stage: Stage, given: Format | None, saved: Stage, earlier: list[str
             continue
         value = values[key]
         if isinstance(value, dict):
-            found += _entries(key, value, on_file[key])
+            found += _entries(stage, key, value, on_file[key])
             continue
         control = _control(field.type)
         if control["kind"] == "json" and value in stage.inputs():
@@ -85,10 +89,12 @@ def _range(values: dict[str, Any], on_file: dict[str, Any], given: Format | None
     }
 
 
-def _entries(name: str, table: dict[str, Any], on_file: dict[str, Any]) -> Iterator[Control]:
-    """A table has no schema, so each entry's control follows from the type of its value."""
+def _entries(stage: Stage, name: str, table: dict[str, Any], on_file: dict[str, Any]) -> Iterator[Control]:
+    """Each entry's control follows from the user's annotation, or else from the type of its value."""
+    types = stage.parameters().types if isinstance(stage, Custom) else {}
     for entry, value in table.items():
-        control = _control(inspect.type_info(type(value))) | {"key": f"{name}.{entry}", "value": value}
+        control = _control(inspect.type_info(types.get(entry, type(value))))
+        control |= {"key": f"{name}.{entry}", "value": value}
         yield control | {"unsaved": value != on_file.get(entry), "minor": False}
 
 
@@ -113,7 +119,7 @@ def _control(schema: inspect.Type) -> Control:
             control = _numbers(number, help) | {"single": True, "parts": []}
         case [_, inspect.TupleType((inspect.IntType() | inspect.FloatType() as number, _))]:
             control = _numbers(number, help) | {"single": True, "parts": ["x", "y"]}
-        case [inspect.TupleType((inspect.IntType() | inspect.FloatType() as number, _))]:
+        case [inspect.TupleType((inspect.IntType() | inspect.FloatType() as number, y))] if y == number:
             control = _numbers(number, help) | {"single": False, "parts": ["x", "y"]}
         case _:
             control = {"kind": "json"}
