@@ -31,6 +31,9 @@ _ERROR = re.compile(
 _PIPE_BYTES = 1 << 20  # the most that an ordinary user may ask for
 _POLL_MS = 100
 _EXIT_S = 0.6
+# A pipeline with no frames never notices that the daemon was killed, and would keep the camera for ever.
+# This shell's input ends with the daemon. It then does what `close` does, which PR_SET_PDEATHSIG cannot.
+_GUARD = f"read _; kill -INT $0 && sleep {_EXIT_S} && kill -KILL -$0"
 
 
 class GstChild:
@@ -60,6 +63,13 @@ class GstChild:
             raise SourceDown(f"cannot run {LAUNCHER}: {error.strerror}; install gstreamer1.0-tools") from None
         finally:
             os.close(sink)
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD, str(self._process.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
 
     def next_buffer(self) -> int | None:
         """The length of the next buffer, whose format is then in `caps`. None at the end of the stream."""
@@ -87,6 +97,8 @@ class GstChild:
 
     def close(self) -> None:
         """SIGINT first, because an unclean exit can wedge nvargus-daemon."""
+        with self._guard:
+            self._guard.kill()
         self._process.send_signal(signal.SIGINT)
         os.close(self._pixels)
         try:

@@ -1,4 +1,5 @@
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -11,12 +12,13 @@ import pytest
 
 from pipeline.sources.gst_child import LAUNCHER
 from stages.raw import decode_on_cpu
+from tests.harness import DEADLINE_S, wait_until
 
 pytestmark = pytest.mark.skipif(not shutil.which(LAUNCHER), reason="needs GStreamer")
 
 
-def children():
-    pids = " ".join(path.read_text() for path in Path("/proc/self/task").glob("*/children")).split()
+def children(parent="self"):
+    pids = " ".join(path.read_text() for path in Path(f"/proc/{parent}/task").glob("*/children")).split()
     return [int(pid) for pid in pids if Path(f"/proc/{pid}/comm").read_text().startswith("gst-launch")]
 
 
@@ -92,6 +94,20 @@ def test_a_dead_or_hung_child_is_replaced(fault, start):
     assert time.monotonic() - began_s < 2
     capture.until(lambda: capture.state == "finished")
     assert (children(), len(os.listdir("/proc/self/fd"))) == ([], descriptors)
+
+
+@pytest.mark.parametrize("hung", [False, True])
+def test_a_silent_child_does_not_outlive_a_killed_daemon(rig, hung):
+    source = {"uri": "gst:videotestsrc is-live=true ! valve drop=true", "timeout_s": 600}
+    daemon = rig.start(rig.config([], source))
+    (pid,) = wait_until(lambda: children(daemon.process.pid))
+    with open(os.pidfd_open(pid)) as ended:
+        if hung:
+            os.kill(pid, signal.SIGSTOP)
+        daemon.process.kill()
+        if not select.select([ended], [], [], DEADLINE_S)[0]:
+            os.kill(pid, signal.SIGKILL)
+            pytest.fail("it was left running")
 
 
 def test_a_frame_that_waited_too_long_is_not_given(start):
