@@ -57,7 +57,7 @@ class Pipeline:
         """
         names = self._outputs if outputs is None else choose_outputs(self._chain, outputs)
         if not _is_on_gpu(image):
-            image = np.ascontiguousarray(image)
+            image = _host_frame(image)
         format = Format.of(*self._describe(image), self._space)
         with self._lock:
             if self._closed:
@@ -122,6 +122,13 @@ class Pipeline:
 
 
 _SPACES = (None, "bgr", "hsv", "gray", "yuyv", "uyvy", "nv12", "bgrx")
+
+
+def _host_frame(image: Any) -> np.ndarray:
+    if image is None:
+        raise ConfigError("a frame is an array, not None; OpenCV gives None for a file that it cannot read")
+    array = np.asarray(image)
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
 
 
 def _is_on_gpu(array: Any) -> bool:
