@@ -47,6 +47,17 @@ def media():
     return MEDIA
 
 
+@pytest.fixture(scope="session")
+def compiler():
+    """For tests that compile kernels, which needs no GPU."""
+    if os.environ.get("NUMBA_ENABLE_CUDASIM") == "1":
+        pytest.skip("the simulator has no compiler; unset NUMBA_ENABLE_CUDASIM")
+    from numba.cuda.cudadrv import nvvm
+
+    if not nvvm.is_available():
+        pytest.skip("needs a CUDA compiler, such as that of the cu13 extra")
+
+
 @pytest.fixture
 def gpu():
     """The real CUDA backend, for tests that carry the `gpu` mark."""

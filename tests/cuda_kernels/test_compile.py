@@ -25,6 +25,7 @@ COLOUR, GRAY = Format(640, 480), Format(640, 480, 1, space="gray")
 FLOATS = GRAY.but(dtype="float32")
 ELLIPSE = {"op": "open", "size": 9, "shape": "ellipse"}
 THRESHOLD = {"op": "threshold", "value": 9}
+CUSTOM = {"op": "custom", "file": Path(__file__).parents[2] / "examples/custom.py"}
 
 # What neither an operation's example nor a workload reaches.
 VARIANTS = {
@@ -34,6 +35,10 @@ VARIANTS = {
     "ellipse on floats": (FLOATS, [ELLIPSE]),
     "ellipse on a mask": (GRAY, [THRESHOLD, ELLIPSE]),
     "masks as bits": (GRAY, [THRESHOLD, {"op": "gradient", "size": 5}, {"op": "blobs"}]),
+    "a user's function and kernel": (
+        COLOUR,
+        [CUSTOM | {"kernel": "pixelate"}, CUSTOM | {"function": "plants", "space": "mask"}],
+    ),
     "median 5": (GRAY, [{"op": "median", "size": 5}]),
     **{f"{op} 63": (GRAY, [{"op": op, "size": 63}]) for op in ("box", "gaussian", "dilate")},
     "convolve 31": (GRAY, [{"op": "convolve", "kernel": [[0.001] * 31] * 31}]),
@@ -63,13 +68,9 @@ CASES = find_cases()
 
 
 @pytest.fixture(scope="module", params=TARGETS, ids="sm_{}".format)
-def sm(request):
-    if os.environ.get("NUMBA_ENABLE_CUDASIM") == "1":
-        pytest.skip("the simulator has no compiler; unset NUMBA_ENABLE_CUDASIM")
-    from numba.cuda.cudadrv import nvrtc, nvvm
+def sm(request, compiler):
+    from numba.cuda.cudadrv import nvrtc
 
-    if not nvvm.is_available():
-        pytest.skip("needs a CUDA compiler, such as that of the cu13 extra")
     if divmod(request.param, 10) not in nvrtc.get_supported_ccs():
         pytest.skip(f"this CUDA version does not know sm_{request.param}")
     return request.param

@@ -1,0 +1,182 @@
+"""`Pipeline`, as a caller sees it."""
+
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from pipeline import BackendError, ConfigError, Pipeline
+from tests.conftest import has_gpu
+from tests.harness.oracle import noise
+
+GRAY, IMAGE = {"op": "gray"}, noise(12, 6, 3)
+
+
+def gray(image):
+    return cv2.cvtColor(np.ascontiguousarray(image), cv2.COLOR_BGR2GRAY)
+
+
+def test_outputs_are_the_last_stage_or_any_that_are_asked_for(build):
+    stages = [GRAY, {"op": "not", "name": "negative"}]
+    assert list(build(stages).process(IMAGE)) == ["negative"]
+    chain = build(stages, outputs=["gray"])
+    assert list(chain.process(IMAGE)) == ["gray"]
+    found = chain.process(IMAGE, outputs=["negative", "source"])
+    assert list(found) == ["negative", "source"]
+    assert_array_equal(found["negative"], ~gray(IMAGE))
+    assert_array_equal(found["source"], IMAGE)
+
+
+def test_results_are_the_callers_own_and_the_input_is_only_read(build):
+    chain, image = build([GRAY], outputs=["source", "gray"]), IMAGE.copy()
+    image.flags.writeable = False
+    first = chain.process(image)
+    chain.process(~image)
+    chain.close()
+    assert_array_equal(first["gray"], gray(IMAGE))
+    assert first["source"].flags.writeable and not np.shares_memory(first["source"], image)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [np.s_[1:5, 3:11], np.s_[:, ::2], np.s_[..., ::-1], np.s_[::-1], np.s_[..., 1], np.s_[..., 1:2]],
+    ids=str,
+)
+def test_a_strided_view_is_as_its_copy(build, view):
+    assert_array_equal(build([{"op": "not"}]).process(IMAGE[view])["not"], np.squeeze(~IMAGE[view]))
+
+
+def test_transposed_and_broadcast_arrays(build):
+    chain = build([GRAY])
+    for image in (np.asfortranarray(IMAGE), IMAGE.swapaxes(0, 1), np.broadcast_to(IMAGE[0], IMAGE.shape)):
+        assert_array_equal(chain.process(image)["gray"], gray(image))
+
+
+def test_floats_of_either_byte_order(build):
+    floats = noise(5, 4, dtype="float32")
+    for dtype in ("<f4", ">f4"):
+        assert_array_equal(
+            build([{"op": "flip", "direction": "horizontal"}]).process(floats.astype(dtype))["flip"],
+            floats[:, ::-1],
+        )
+
+
+def test_sizes_may_alternate_past_the_plans_that_are_kept(build):
+    chain = build([GRAY])
+    for width in [1, 2, 1, 3, 4, 5, 6, 1, 2]:
+        assert_array_equal(chain.process(IMAGE[:, :width])["gray"], gray(IMAGE[:, :width]))
+
+
+def test_into_fills_the_callers_array(build):
+    out = np.zeros(IMAGE.shape[:2], np.uint8)
+    assert build([GRAY]).process(IMAGE, into={"gray": out})["gray"] is out
+    assert_array_equal(out, gray(IMAGE))
+
+
+def test_space_names_a_cameras_layout(build):
+    raw = noise(12, 6, 2)
+    assert_array_equal(
+        build([GRAY], space="yuyv").process(raw)["gray"], gray(cv2.cvtColor(raw, cv2.COLOR_YUV2BGR_YUYV))
+    )
+
+
+def test_motion_remembers_over_a_change_of_outputs_but_not_a_reset_or_another_size(build):
+    chain, dark = build([{"op": "motion"}]), np.zeros((3, 8), np.uint8)
+    assert not chain.process(dark)["motion"].any()
+    assert chain.process(~dark, outputs=["motion", "source"])["motion"].all()
+    assert chain.process(~dark)["motion"].all()
+    chain.reset()
+    assert not chain.process(~dark)["motion"].any()
+    assert not chain.process(dark[:2])["motion"].any()
+    assert not chain.process(dark)["motion"].any()
+
+
+def test_threads_may_share_one(backend):
+    images = [noise(300, 200 + seed % 2, 3, seed=seed) for seed in range(8)] * 10
+    with Pipeline([GRAY], backend) as chain, ThreadPoolExecutor(4) as pool:
+        for image, found in zip(images, pool.map(chain.process, images), strict=True):
+            assert_array_equal(found["gray"], gray(image))
+
+
+@pytest.mark.parametrize(
+    ("stages", "options", "words"),
+    [
+        ([{"op": "opne"}], {}, "stage 1 .*unknown op 'opne'.*open"),
+        ([{"op": "open", "szie": 3}], {}, "szie.*size"),
+        ([{"op": "open", "size": "big"}], {}, "size"),
+        ([{"op": "box", "size": 100_000}], {}, "255"),
+        (GRAY, {}, "a list of tables"),
+        (["gray"], {}, "a list of tables"),
+        ([GRAY], {"outputs": ["grey"]}, "'grey' is not a stage.*gray"),
+        ([GRAY], {"outputs": "gray"}, "a list of names"),
+        ([GRAY], {"backend": "gpu"}, "unknown backend 'gpu'.*cuda"),
+        ([GRAY], {"space": "rgb"}, "unknown space 'rgb'.*bgr"),
+    ],
+)
+def test_a_bad_chain_is_refused_before_any_device_opens(stages, options, words):
+    with pytest.raises(ConfigError, match=words):
+        Pipeline(stages, **{"backend": "cuda", **options})
+
+
+def test_numpy_values_may_stand_for_lists_and_numbers(build):
+    low, high, element = np.array([0, 100, 0]), np.uint8([255, 255, 140]), np.eye(3, dtype=np.uint8)
+    stages = [
+        {"op": "in_range", "low": low, "high": high},
+        {"op": "dilate", "kernel": element, "iterations": np.int64(1)},
+    ]
+    assert_array_equal(
+        build(stages).process(IMAGE)["dilate"], cv2.dilate(cv2.inRange(IMAGE, low, high.astype(int)), element)
+    )
+
+
+@pytest.mark.parametrize(
+    ("image", "options", "words"),
+    [
+        (None, {}, "not None"),
+        ("frame.png", {}, "not str"),
+        (IMAGE.astype(np.float64), {}, "not float64.*astype"),
+        (IMAGE.astype(np.uint16), {}, "not uint16"),
+        (IMAGE > 9, {}, "not bool"),
+        (IMAGE[:0], {}, r"shape \(0, 12, 3\)"),
+        (IMAGE[..., :2], {}, r"shape \(6, 12, 2\)"),
+        (IMAGE[None], {}, r"shape \(1, 6, 12, 3\)"),
+        (IMAGE[0, 0], {}, r"shape \(3,\)"),
+        (np.zeros((1, 16385, 3), np.uint8), {}, "16384 pixels a side"),
+        (IMAGE[..., 0], {}, "stage 1 .*needs BGR"),
+        (IMAGE, {"outputs": ["mask"]}, "'mask' is not a stage"),
+        (IMAGE, {"into": {"source": IMAGE.copy()}}, "not an image among the outputs"),
+        (IMAGE, {"into": {"hsv": IMAGE[1:].copy()}}, r"uint8 array of \(6, 12, 3\)"),
+        (IMAGE, {"into": {"hsv": np.asfortranarray(IMAGE)}}, "contiguous"),
+        (IMAGE, {"into": {"hsv": np.frombuffer(IMAGE.tobytes(), np.uint8).reshape(IMAGE.shape)}}, "into"),
+    ],
+)
+def test_a_bad_call_says_why_and_leaves_it_usable(build, image, options, words):
+    chain = build([{"op": "hsv"}])
+    with pytest.raises(ConfigError, match=words):
+        chain.process(image, **options)
+    assert_array_equal(chain.process(IMAGE)["hsv"], cv2.cvtColor(IMAGE, cv2.COLOR_BGR2HSV))
+
+
+def test_the_cpu_refuses_gpu_arrays():
+    chain = Pipeline([GRAY], "cpu")
+    for image, on_gpu in ((IMAGE, True), (SimpleNamespace(__cuda_array_interface__={}), False)):
+        with pytest.raises(ConfigError, match='need backend="cuda"'):
+            chain.process(image, on_gpu=on_gpu)
+
+
+def test_a_closed_one_says_so(build):
+    with build([GRAY]) as chain:
+        chain.process(IMAGE)
+    with pytest.raises(ValueError, match="closed"):
+        chain.process(IMAGE)
+
+
+@pytest.mark.skipif(has_gpu(), reason="needs a machine with no GPU")
+def test_with_no_gpu_cuda_raises_and_auto_takes_the_cpu(monkeypatch):
+    monkeypatch.delenv("NUMBA_ENABLE_CUDASIM", raising=False)
+    with pytest.raises(BackendError, match="no GPU"):
+        Pipeline([GRAY], "cuda")
+    assert_array_equal(Pipeline([GRAY]).process(IMAGE)["gray"], gray(IMAGE))
