@@ -93,7 +93,9 @@ def read_config(document: Mapping[str, Any], path: Path | None = None) -> Config
     file, folder = read_table(document, _File), _folder(path)
     name = path.stem if path and file.name is None else file.name
     if not name or not name.isprintable() or {"/", ":"} & set(name) or len(name) > 64:
-        raise ConfigError(f"name: {name!r} cannot name a socket; give 1 to 64 characters with no / or :")
+        raise ConfigError(
+            f"name: {name!r} cannot name a socket; give 1 to 64 printable characters with no / or :"
+        )
     with blame("[source]"):
         source = None if file.source is None else SourceConfig.read(file.source, folder)
     chain = read_chain(file.stage, folder)

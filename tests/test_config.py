@@ -92,6 +92,13 @@ def test_a_bad_config_exits_78_before_any_device_opens(rig, command):
     assert "cam.toml" in done.stderr and "colours" in done.stderr and "Traceback" not in done.stderr
 
 
+def test_a_name_that_the_locale_cannot_spell_is_named(rig):
+    (config := rig.folder / "cam.toml").write_text('name = "caméra"', encoding="utf-8")
+    rig.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = rig.vidmill("check", config)
+    assert done.returncode == 78 and "C.UTF-8" in done.stderr
+
+
 def test_run_needs_a_source(rig):
     done = rig.vidmill("run", rig.config([{"op": "hsv"}], source=None))
     assert done.returncode == 78 and "--source" in done.stderr

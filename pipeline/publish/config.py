@@ -72,7 +72,11 @@ def _is_exposed(key: str, endpoint: str) -> bool:
     """Checks an endpoint, and says whether other machines could reach it."""
     if re.fullmatch(r"ipc://[^@*\0][^\0]*(?<!/)", endpoint):
         path = endpoint.removeprefix("ipc://")
-        if (excess := len(os.fsencode(ring_path(path))) - MAX_PATH_BYTES) > 0:
+        try:
+            excess = len(os.fsencode(ring_path(path))) - MAX_PATH_BYTES
+        except UnicodeEncodeError:
+            raise ConfigError(f"{key}: this locale cannot spell {path!a}; set LC_ALL=C.UTF-8") from None
+        if excess > 0:
             raise ConfigError(
                 f"{key}: {path} is too long, as socket paths stop at {MAX_PATH_BYTES} bytes; "
                 f"shorten it by {excess}"
