@@ -3,10 +3,12 @@
     python -m benchmarks.soak [--frames N] [--backend cpu|cuda]
 
 One daemon runs two cameras: a fast generated one, and one fed by a second daemon that is killed and
-restarted at another size. The exit status is 1 if memory, GPU memory, threads or descriptors grew.
+restarted at another size. The exit status is 1 if memory, GPU memory, threads or descriptors grew, or if
+SIGTERM takes over 2 s to end a daemon whose sources hang.
 """
 
 import itertools
+import os
 import statistics
 import subprocess
 import time
@@ -56,6 +58,17 @@ def disturb(rig: Rig, cycle: int) -> None:
     wait_until(lambda: rig.control("live").status()["state"] == "down")
 
 
+def seconds_to_stop(backend: str) -> float:
+    with Rig() as rig:
+        os.mkfifo(rig.folder / "pipe")
+        uris = {"pipe": "pipe", "gst": "gst:filesrc location=pipe", "sound": "demo:"}
+        daemon = rig.start(*(rig.config(MASK, uri, name) for name, uri in uris.items()), backend=backend)
+        daemon.wait_for("source_down", 2)
+        began_s = time.monotonic()
+        assert daemon.stop() == 0
+        return time.monotonic() - began_s
+
+
 @click.command(help=__doc__)
 @click.option("--frames", default=1_000_000, show_default=True)
 @click.option("--fps", default=10_000, show_default=True, help="What the fast camera offers.")
@@ -85,8 +98,11 @@ def main(frames: int, fps: int, backend: str) -> None:
         late = statistics.median(sample[name] for sample in samples[-quarter:])
         print(f"{name}: {early:.5g} in the second quarter, {late:.5g} in the last")
         grew += [name] if late - early > ALLOWED_GROWTH[name] else []
+    print(f"SIGTERM with hung sources: {(stop_s := seconds_to_stop(backend)):.2f} s")
     if grew:
         raise click.ClickException(f"not flat: {', '.join(grew)}")
+    if stop_s > 2:
+        raise click.ClickException("it was slow to stop")
 
 
 if __name__ == "__main__":

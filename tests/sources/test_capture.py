@@ -112,10 +112,8 @@ def test_a_source_hung_with_no_timeout_is_reported_and_delays_nothing(tmp_path, 
     hung = start(tmp_path / "pipe")
     assert start(write_video(), fps=1000).rest()
     hung.until_down()
-    began_s = time.monotonic()
     hung.stop()
-    assert time.monotonic() - began_s < 2
-    os.close(os.open(tmp_path / "pipe", os.O_WRONLY))
+    os.close(os.open(tmp_path / "pipe", os.O_WRONLY | os.O_NONBLOCK))  # fails unless it is still hung
 
 
 def test_stopping_ends_the_thread_and_a_waiting_take(start):

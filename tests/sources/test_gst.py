@@ -3,7 +3,6 @@ import select
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import cv2
@@ -89,9 +88,7 @@ def test_a_dead_or_hung_child_is_replaced(fault, start):
     assert len(capture.events("source_down")) == capture.reconnects == 1
 
     os.kill(*children(), signal.SIGSTOP)
-    began_s = time.monotonic()
     capture.stop()
-    assert time.monotonic() - began_s < 2
     capture.until(lambda: capture.state == "finished")
     assert (children(), len(os.listdir("/proc/self/fd"))) == ([], descriptors)
 
