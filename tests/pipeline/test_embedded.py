@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 from pipeline import BackendError, ConfigError, Pipeline
 from tests.conftest import has_gpu
+from tests.harness import ROOT
 from tests.harness.oracle import noise
 
 GRAY, IMAGE = {"op": "gray"}, noise(12, 6, 3)
@@ -180,3 +181,26 @@ def test_with_no_gpu_cuda_raises_and_auto_takes_the_cpu(monkeypatch):
     with pytest.raises(BackendError, match="no GPU"):
         Pipeline([GRAY], "cuda")
     assert_array_equal(Pipeline([GRAY]).process(IMAGE)["gray"], gray(IMAGE))
+
+
+def manual_example(number):
+    return (ROOT / "docs/python.md").read_text(encoding="utf-8").split("```python")[number].split("```")[0]
+
+
+def test_the_manuals_example_finds_a_red_square(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cv2.imwrite(
+        "photo.png", cv2.rectangle(np.zeros((40, 60, 3), np.uint8), (5, 5), (14, 14), (0, 0, 255), -1)
+    )
+    exec(manual_example(1), names := {})
+    assert (
+        names["results"]["blobs"]["area"].tolist() == [np.count_nonzero(cv2.imread("mask.png", 0))] == [100]
+    )
+
+
+@pytest.mark.gpu
+def test_the_manuals_example_of_gpu_arrays():
+    pytest.importorskip("torch")
+    exec(manual_example(2), names := {})
+    image = np.ascontiguousarray(names["planar"].permute(1, 2, 0).cpu().numpy())
+    assert_array_equal(names["tensor"].cpu().numpy(), cv2.GaussianBlur(image, (5, 5), 0))
