@@ -1,19 +1,21 @@
 """Shows that the speed is general: across kernel sizes, widths, channels, frame sizes and stages.
 
-python -m benchmarks.scaling [sizes] [layouts] [growth] [stages]
+python -m benchmarks.scaling [sizes] [layouts] [growth] [stages] [blobs]
 """
 
+import itertools
 import sys
 
 from pipeline.bench.pixels import verdict
 from pipeline.bench.selftest import example_plan
 from pipeline.bench.timing import Stopwatch
-from pipeline.bench.workloads import WORKLOADS, scene
+from pipeline.bench.workloads import WORKLOADS, scene, workload
 from pipeline.executors.gpu import CudaBackend
 from pipeline.plan import make_plan
 from stages.chain import read_chain
 from stages.format import Format
 from stages.registry import STAGES
+from tests.stages.test_blobs import PATTERNS
 
 UHD = Format(3840, 2160)
 LARGE = WORKLOADS["dilate15"][0]
@@ -67,31 +69,53 @@ def stages():
             {"op": "resize", "size": [1280, 720], "interpolation": way}
             for way in ("nearest", "linear", "area")
         ),
-        {"op": "resize", "size": [5000, 2800]},
+        *(
+            {"op": "resize", "size": size, "interpolation": way}
+            for size in ([3000, 1700], [5000, 2800])
+            for way in ("nearest", "linear", "area")
+        ),
         {"op": "rotate", "degrees": 180},
     ):
         yield f"{' '.join(map(str, stage.values()))} against a copy, 4K", plan([stage], UHD), None
 
 
-def main(parts):
-    backend = CudaBackend()
-    watch = Stopwatch(backend)
-    print(backend.device)
-    cases = [
-        case
-        for part in (sizes, layouts, growth, stages)
-        if part.__name__ in parts or not parts
-        for case in part()
-    ]
-    backend.compile(*(each for _, *plans in cases for each in plans if each))
-    for label, first, second in cases:
+def device_bytes(plan):
+    return sum(buffer.nbytes for buffer in set(plan.homes.values()))
+
+
+def compare(backend, watch, part):
+    for label, first, second in part():
         image = scene(first.captured)
         ours = watch.kernels_us(first, image)
         base = watch.kernels_us(second, scene(second.captured)) if second else watch.copy_us(first)
-        print(
-            f"{label:58}{ours:8.1f} µs /{base:7.1f} µs ={ours / base:6.2f}  {verdict(backend, first, image)}",
-            flush=True,
+        memory = f", {device_bytes(first) / device_bytes(second):.2f} in memory" if part is growth else ""
+        figures = f"{ours:8.1f} µs /{base:7.1f} µs ={ours / base:6.2f}{memory}"
+        print(f"{label:58}{figures}  {verdict(backend, first, image)}", flush=True)
+
+
+def hard_masks(backend, watch):
+    format = workload("mask").formats["close"]
+    for pattern, connectivity in itertools.product(PATTERNS, (4, 8)):
+        blobs, mask = (
+            plan([{"op": "blobs", "connectivity": connectivity}], format),
+            pattern(*format.shape[::-1]),
         )
+        label = f"blobs on {pattern.__name__}, {connectivity}-connected"
+        print(
+            f"{label:58}{watch.kernels_us(blobs, mask):8.1f} µs  {verdict(backend, blobs, mask)}", flush=True
+        )
+
+
+def main(names):
+    backend = CudaBackend()
+    watch = Stopwatch(backend)
+    print(backend.device)
+    parts = [part for part in (sizes, layouts, growth, stages) if part.__name__ in names or not names]
+    backend.compile(*(each for part in parts for _, *plans in part() for each in plans if each))
+    for part in parts:
+        compare(backend, watch, part)
+    if "blobs" in names or not names:
+        hard_masks(backend, watch)
 
 
 if __name__ == "__main__":

@@ -113,7 +113,7 @@ def _greater(a: tuple[int, int], b: tuple[int, int]) -> bool:
 
 @device
 def _find_digit(keys: Words, count: int, cut: Words, counts: Words, half: int, shift: int) -> None:
-    """Extend by one byte the key in `cut`, which is the `cut[2]`-th greatest of those that start as it does."""
+    """Add a byte to the key in `cut`, which is the `cut[2]`-th greatest of those that start as it does."""
     digit = thread_index()
     counts[digit] = 0
     barrier()

@@ -19,7 +19,7 @@ _TWO_TO_23 = float_bits(2.0**23)
 
 def box_launches(size: Pair, anchor: Pair, border: str, source: Surface, out: Surface) -> list[Launch]:
     passes, planes, rows = (_float_box, 4, 16) if out.floats else (_byte_box, 2, 32)
-    tile = choose_tile(size, anchor, out.channels, border, planes, rows)
+    tile = choose_tile(size, anchor, out, border, planes, rows)
     scale = Values.of(np.array([1 / (size[0] * size[1])], np.float32))
     return [separable_launch(recipe(passes), tile, source, out, scale)]
 

@@ -33,6 +33,7 @@ TILE_WORDS, TILE_ROWS = 4, 32
 THREADS = TILE_WORDS * TILE_ROWS
 NODES = 16  # the most runs in a word. One that starts at bit b is the word's node b // 2
 _TILE_NODES = NODES + 1  # an odd stride keeps threads in separate banks of shared memory
+_TILE_SIZE = THREADS * _TILE_NODES
 # A piece's statistics, as words: 64-bit sums of x and of y, then the rest. Its top row is its root's.
 SUM_X, SUM_Y, AREA, LEFT, RIGHT, BOTTOM, STATISTICS = 0, 2, 4, 5, 6, 7, 8
 
@@ -182,7 +183,7 @@ def label_tiles() -> Function:
     def label(
         mask: Words, parents: Words, statistics: Words, pieces: Words, width: int, height: int, diagonal: int
     ) -> None:
-        tile = shared_words(THREADS * _TILE_NODES)
+        tile = shared_words(_TILE_SIZE)
         column, row = position()
         pitch, node = width + 31 >> 5, thread_index() * _TILE_NODES
         bits, near = _word(mask, column, row, width, height), _neighbours(mask, width, height, True)

@@ -17,17 +17,19 @@ from cuda_kernels.rectangle import extreme
 from cuda_kernels.window import Filter, Window, window_launch
 
 _MOST_BAND_ROWS = 32
+_ROWS = (24, 16, 8, 4)
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def element_launch(
     element: np.ndarray, anchor: tuple[int, int], grows: bool, border: str, source: Surface, out: Surface
 ) -> Launch:
     height, width = element.shape
-    neutral = float_bits(-math.inf if grows else math.inf) if out.floats else 0 if grows else 255
+    outside = float_bits(-_LARGEST if grows else _LARGEST) if out.floats else 0 if grows else 255
     fewest = ceil_div(height, _MOST_BAND_ROWS)
-    shapes = [(n, ceil_div(height, bands)) for bands in range(fewest, height + 1) for n in (16, 8, 4)]
+    shapes = [(n, ceil_div(height, bands)) for bands in range(fewest, height + 1) for n in _ROWS]
     windows = (
-        Window((width, height), anchor, out.channels, border, out.floats, *shape, not out.floats, neutral)
+        Window((width, height), anchor, out.channels, border, out.floats, *shape, not out.floats, outside)
         for shape in sorted(shapes, key=lambda shape: -shape[0] * shape[1])
     )
     window = next(window for window in windows if window.fits)
@@ -49,7 +51,7 @@ def _runs(element: np.ndarray, window: Window) -> np.ndarray:
 def _element(window: Window, grows: bool) -> Filter:
     rows, band_rows, tile_rows, pitch = window.rows, window.band, window.tile_rows, window.pitch
     combine = extreme(grows, window.floats)
-    neutral = window.constant * (0x10001 if window.paired else 1)
+    neutral = window.constant * 0x10001 if window.paired else float_bits(-math.inf if grows else math.inf)
 
     @device
     def start(values: Words) -> int:

@@ -14,14 +14,14 @@ from cuda_kernels.language import (
     store_byte,
     thread_index,
 )
-from cuda_kernels.launch import Launch, Surface, ceil_div, recipe
+from cuda_kernels.launch import Buffer, Launch, Surface, ceil_div, recipe
 
 THREADS = 128
 
 
 def gather_launch(strides: tuple[int, ...], out: Surface) -> Launch:
     """`strides` are the bytes to the next row, pixel and channel. The first argument stands for the array."""
-    args = (0, out.buffer, out.elements, out.channels, out.pitch, *strides)
+    args: tuple[Buffer | int, ...] = (0, out.buffer, out.elements, out.channels, out.pitch, *strides)
     return Launch(
         recipe(gather_kernel, out.floats), (ceil_div(out.elements, THREADS), out.rows), THREADS, args
     )

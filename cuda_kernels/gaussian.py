@@ -23,7 +23,7 @@ def gaussian_launches(
         across, down = (np.array([128]) if taps.max() == 256 else taps for taps in (across, down))
         passes, planes, values = _byte_gaussian, 2, Values.of(_phases(down, 4), _phases(across, 2))
     size = (len(across), len(down))
-    tile = choose_tile(size, (size[0] // 2, size[1] // 2), out.channels, border, planes, 16)
+    tile = choose_tile(size, (size[0] // 2, size[1] // 2), out, border, planes, 16)
     return [separable_launch(recipe(passes), tile, source, out, values)]
 
 

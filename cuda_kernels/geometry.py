@@ -57,7 +57,9 @@ def _window(size: int, span: int, mirrored: bool) -> Function:
         return permute(held[a // 4], held[b // 4], a % 4 + 16 * (4 + b % 4))
 
     @kernel(_THREADS)
-    def window(source: Words, out: Words, start: int, pitch: int, per_row: int, count: int, last: int) -> None:
+    def window(
+        source: Words, out: Words, start: int, pitch: int, per_row: int, count: int, last: int
+    ) -> None:
         group = block_x() * _THREADS + thread_index()
         if group < count:
             held, result = registers(loaded), registers(words)
@@ -127,7 +129,9 @@ def _turn(size: int) -> Function:
             tile[(line + i * lines) * stride + word] = source[origin + row * step]
         barrier()
         across = block_x() * row_words + word
-        origin, step = (across, out_pitch) if clockwise else (across + (out_height - 1) * out_pitch, -out_pitch)
+        origin, step = (
+            (across, out_pitch) if clockwise else (across + (out_height - 1) * out_pitch, -out_pitch)
+        )
         for i in unrolled(rounds):
             row, value = block_y() * side + line + i * lines, column_word(tile, line + i * lines, word)
             if across < out_pitch and row < out_height:

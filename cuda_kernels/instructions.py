@@ -136,7 +136,7 @@ def to_float(a: int) -> int:
     return float_bits(a)
 
 
-@instruction("{ .reg .u16 t; cvt.rni.sat.u8.f32 t, $1; cvt.u32.u16 $0, t; }")
+@instruction("cvt.rni.sat.u8.f32 $0, $1;")
 def to_byte(a: int) -> int:
     """Rounded, ties to even, and clamped. NaN gives 0."""
     return round(min(_float(a), 255)) if _float(a) > 0 else 0

@@ -29,13 +29,13 @@ def wrap(value: int) -> int:
 class Words:
     """A pointer to words. In the simulator it checks bounds and alignment."""
 
-    __slots__ = ("at", "memory")
+    __slots__ = ("at", "memory", "skew")
 
-    def __init__(self, memory: memoryview, at: int = 0) -> None:
-        self.memory, self.at = memory, at
+    def __init__(self, memory: memoryview, at: int = 0, skew: int = 0) -> None:
+        self.memory, self.at, self.skew = memory, at, skew
 
     def __add__(self, words: int) -> Words:
-        return Words(self.memory, self.at + words)
+        return Words(self.memory, self.at + words, self.skew)
 
     def __getitem__(self, index: int) -> int:
         return self.memory[self.place(index)]
@@ -45,7 +45,7 @@ class Words:
 
     def place(self, index: int, alignment: int = 1) -> int:
         at = self.at + index
-        if at < 0 or at % alignment:
+        if at < 0 or at % alignment or self.skew:
             raise IndexError(f"word {at} is out of bounds, or not a multiple of {alignment}")
         return at
 
@@ -78,7 +78,11 @@ def kernel(threads: int) -> Callable[[Callable[..., None]], Function]:
 
 def instruction(ptx: str, since_sm: int = 0) -> Callable[[F], F]:
     """PTX on words. GPUs older than `since_sm` compile the Python body instead."""
-    return lambda python: cast(F, Function(python, ptx, since_sm))
+
+    def define(python: F) -> F:
+        return cast(F, Function(python, ptx, since_sm))
+
+    return define
 
 
 def thread_index() -> int:
@@ -116,8 +120,16 @@ def shared_words(count: int) -> Words:
 
 
 def row_at(words: Words, row: int, pitch: int) -> Words:
-    """`pitch` bytes on for each row, in device memory only. One instruction, where an index takes four."""
+    """`pitch` bytes on for each row, from 0, in device memory only. It is one instruction; an index is 3."""
     return words + row * pitch // 4
+
+
+def byte_at(words: Words, index: int) -> Words:
+    """A pointer to any byte, for `load_byte` and `store_byte`."""
+    at, skew = divmod(4 * words.at + words.skew + index, 4)
+    if at < 0:
+        raise IndexError(f"word {at} is out of bounds")
+    return Words(words.memory, at, skew)
 
 
 def load2(words: Words, index: int) -> tuple[int, int]:
@@ -141,11 +153,13 @@ def store4(words: Words, index: int, values: Quad) -> None:
 
 
 def load_byte(words: Words, index: int) -> int:
-    return words[index >> 2] >> 8 * (index & 3) & 255
+    found = byte_at(words, index)
+    return words.memory[found.at] >> 8 * found.skew & 255
 
 
 def store_byte(words: Words, index: int, value: int) -> None:
-    words.memory.cast("B")[4 * words.place(index >> 2) + (index & 3)] = value & 255
+    found = byte_at(words, index)
+    words.memory.cast("B")[4 * found.at + found.skew] = value & 255
 
 
 def _update(words: Words, index: int, change: Callable[[int], int]) -> int:

@@ -32,11 +32,15 @@ def recipe(factory: Callable[..., Any], *args: Hashable) -> Recipe:
 
 @dataclass(frozen=True)
 class Buffer:
-    """Device memory, zeroed when allocated. A `state` buffer carries over from frame to frame."""
+    """Device memory, zeroed when allocated. A `state` buffer carries over from frame to frame.
+
+    An `image` is written whole before it is read, so it may have the memory of one that is done with.
+    """
 
     name: str
     nbytes: int
     state: bool = False
+    image: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,11 @@ class Surface:
         return self.width * self.channels
 
     @property
+    def small(self) -> bool:
+        """Whether it has too few values to fill a GPU, so that more threads beat less work."""
+        return self.elements * self.height < 1 << 22
+
+    @property
     def padded_width(self) -> int:
         """The pixels from one row to the next. Those past `width` hold anything."""
         return round_up(self.width, ROW_PIXELS)
@@ -86,6 +95,11 @@ class Launch:
     grid: tuple[int, int]
     threads: int
     args: tuple[Buffer | Values | int, ...]
+    block_rows: int = 1  # a user's kernel has its threads in rows
+
+    @property
+    def block(self) -> tuple[int, int]:
+        return self.threads // self.block_rows, self.block_rows
 
 
 def ceil_div(a: int, b: int) -> int:

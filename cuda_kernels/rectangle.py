@@ -52,7 +52,7 @@ def rectangle_launch(rectangle: Rectangle, border: str, source: Surface, out: Su
     # A window that crosses the edge holds the edge's pixel, so repeating it is the same as ignoring the rest.
     border = "replicate" if border == "constant" else border
     passes, planes, rows = (_float_rectangle, 4, 16) if out.floats else (_byte_rectangle, 1, 32)
-    tile = choose_tile(rectangle.size, (rectangle.left, rectangle.up), out.channels, border, planes, rows)
+    tile = choose_tile(rectangle.size, (rectangle.left, rectangle.up), out, border, planes, rows)
     return separable_launch(recipe(passes, rectangle.grows), tile, source, out, Values.of())
 
 

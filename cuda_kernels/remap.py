@@ -46,7 +46,9 @@ def _remap(channels: int, floats: bool) -> Sampler:
         for c in unrolled(channels):
             corners = load_corners(source, offsets[at] + c, across, down, floats)
             if floats:
-                total = blend_floats(corners, to_float(left), to_float(right), to_float(upper), to_float(lower))
+                total = blend_floats(
+                    corners, to_float(left), to_float(right), to_float(upper), to_float(lower)
+                )
                 pixel[c] = fmul(total, _ONE_1024TH)
             else:
                 top, bottom = corners[0] * left + corners[1] * right, corners[2] * left + corners[3] * right

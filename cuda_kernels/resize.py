@@ -7,8 +7,9 @@ import sys
 
 import numpy as np
 
+from cuda_kernels.bands import MAX_TAPS, Taps, bands_launch
 from cuda_kernels.instructions import fadd, float_bits, fmul, to_byte, to_float
-from cuda_kernels.language import Words, device, load4, unrolled
+from cuda_kernels.language import Words, byte_at, device, load4, registers, unrolled
 from cuda_kernels.launch import Launch, Surface, Values
 from cuda_kernels.sampling import Sampler, blend_floats, load_corners, load_value, sampling_launches
 
@@ -19,20 +20,24 @@ def resize_launches(source: Surface, out: Surface, interpolation: str) -> list[L
     axes = (source.width, out.width), (source.height, out.height)
     scales = [_scale(*axis) for axis in axes]
     if interpolation == "nearest":
-        columns, rows = (_nearest_table(*axis) for axis in axes)
-        return sampling_launches(source, out, (columns, rows), _nearest, taps=1)
+        return sampling_launches(source, out, [_nearest_table(*axis) for axis in axes], _nearest, taps=1)
     if scales != [2, 2] and (interpolation == "linear" or min(scales) < 1):
         by_area = interpolation == "area"
-        columns = _linear_table(*axes[0], out.floats, by_area, across=True)
-        rows = _linear_table(*axes[1], out.floats, by_area, across=False)
-        return sampling_launches(source, out, (columns, rows), _linear)
+        taps = [_linear_taps(*axis, out.floats, by_area, across=not i) for i, axis in enumerate(axes)]
+        if not out.floats and scales[1] < 2:
+            return [bands_launch(source, out, *taps)]
+        tables = [_linear_table(each, size) for each, (size, _) in zip(taps, axes, strict=True)]
+        return sampling_launches(source, out, tables, _linear)
     factors = [round(scale) for scale in scales]
     whole = all(abs(scale - round(scale)) < sys.float_info.epsilon for scale in scales)
     if whole and math.prod(factors) <= _MAX_UNROLLED_TAPS:
-        return sampling_launches(source, out, (Values.of(),) * 2, _mean, *factors, taps=math.prod(factors))
-    gain = 1 / math.prod(factors) if whole else 1
-    columns, rows = (_area_table(*axis, whole, gain) for axis in axes)
-    return sampling_launches(source, out, (columns, rows), _area, taps=_MAX_UNROLLED_TAPS)
+        return sampling_launches(source, out, [Values.of()] * 2, _mean, *factors, taps=math.prod(factors))
+    taps = [_area_taps(*axis, whole) for axis in axes]
+    counts = [each.weights.shape[1] for each in taps]
+    if not out.floats and not whole and max(counts) <= MAX_TAPS:
+        return [bands_launch(source, out, *taps)]
+    tables = [_area_table(each, 1 / math.prod(factors) if whole else 1) for each in taps]
+    return sampling_launches(source, out, tables, _area, *counts, taps=math.prod(counts))
 
 
 def _scale(size: int, new_size: int) -> float:
@@ -54,8 +59,7 @@ def _nearest(channels: int, floats: bool) -> Sampler:
     return nearest
 
 
-def _linear_table(size: int, new_size: int, floats: bool, by_area: bool, across: bool) -> Values:
-    """For each position: its first source pixel, the step to the second (0 or 1), and their weights."""
+def _linear_taps(size: int, new_size: int, floats: bool, by_area: bool, across: bool) -> Taps:
     at, scale = np.arange(new_size), _scale(size, new_size)
     if by_area:
         first = np.floor(at * scale)
@@ -64,10 +68,15 @@ def _linear_table(size: int, new_size: int, floats: bool, by_area: bool, across:
         first, fraction = np.divmod(((at + 0.5) * scale - 0.5).astype(np.float32), 1)
     if across:
         fraction[(first < 0) | (first >= size - 1)] = 0
-    first, second = (np.clip(index, 0, size - 1).astype(np.int32) for index in (first, first + 1))
-    weights = np.array([1 - fraction, fraction], np.float32)
-    words = weights.view(np.int32) if floats else np.rint(weights * 2048).astype(np.int32)
-    return Values.of(np.column_stack([first, second - first, *words]))
+        first = first.clip(0, size - 1)
+    weights = np.column_stack([1 - fraction, fraction]).astype(np.float32)
+    return Taps(first.astype(np.int32), weights if floats else np.rint(weights * 2048).astype(np.int32))
+
+
+def _linear_table(taps: Taps, size: int) -> Values:
+    """For each position: its first source pixel, the step to the second (0 or 1), and their weights."""
+    first, second = (index.clip(0, size - 1) for index in (taps.first, taps.first + 1))
+    return Values.of(np.column_stack([first, second - first, taps.weights.view(np.int32)]))
 
 
 def _linear(channels: int, floats: bool) -> Sampler:
@@ -112,43 +121,54 @@ def _mean(channels: int, floats: bool, across: int, down: int) -> Sampler:
     return mean
 
 
-def _area_table(size: int, new_size: int, whole: bool, gain: float) -> Values:
-    """The gain and the words in an entry; then each position's first source pixel, count and weights."""
+def _area_taps(size: int, new_size: int, whole: bool) -> Taps:
     scale = size // new_size if whole else _scale(size, new_size)
     start = np.arange(new_size)[:, None] * scale
     pixels = np.floor(start) + np.arange(math.ceil(scale) + 1)
     covered = np.minimum(np.minimum(pixels + 1, start + scale), size) - np.maximum(pixels, start)
     covered[covered <= 1e-3] = 0
-    weights = (covered if whole else covered / np.minimum(scale, size - start)).astype(np.float32)
-    counts = covered.shape[1] - np.argmax(covered[:, ::-1] > 0, axis=1)
-    entries = np.column_stack([pixels[:, 0].astype(int), counts, weights.view(np.int32)]).astype(np.int32)
-    return Values.of(np.array([float_bits(gain), entries.shape[1]], np.int32), entries)
+    weights = covered if whole else covered / np.minimum(scale, size - start)
+    return Taps(pixels[:, 0].astype(np.int32), weights[:, : _counts(weights).max()].astype(np.float32))
 
 
-def _area(channels: int, floats: bool) -> Sampler:
+def _counts(weights: np.ndarray) -> np.ndarray:
+    return weights.shape[1] - np.argmax(weights[:, ::-1] > 0, axis=1)
+
+
+def _area_table(taps: Taps, gain: float) -> Values:
+    """The gain, then each position's first source pixel, count and weights."""
+    entries = np.column_stack([taps.first, _counts(taps.weights), taps.weights.view(np.int32)])
+    return Values.of(np.array([gain], np.float32), entries.astype(np.int32))
+
+
+def _area(channels: int, floats: bool, across: int, down: int) -> Sampler:
     """Sums each row and then the rows, rounding after every product, as OpenCV does."""
+    each = unrolled if across * down <= _MAX_UNROLLED_TAPS else range
 
     @device
-    def row_sum(source: Words, at: int, column: Words) -> int:
-        total, weight, count = 0, column + 2, column[1]
-        while count:
-            value = load_value(source, at, floats)
-            total = fadd(total, fmul(value if floats else to_float(value), weight[0]))
-            at, weight, count = at + channels, weight + 1, count - 1
-        return total
+    def add_row(pixel: Words, start: Words, column: Words, weight: int) -> None:
+        sums = registers(4)
+        for c in unrolled(channels):
+            sums[c] = 0
+        for i in each(across):
+            if i == 0 or i < column[1]:
+                for c in unrolled(channels):
+                    value = load_value(start, i * channels + c, floats)
+                    sums[c] = fadd(sums[c], fmul(value if floats else to_float(value), column[2 + i]))
+        for c in unrolled(channels):
+            pixel[c] = fadd(pixel[c], fmul(sums[c], weight))
 
     @device
     def area(
         pixel: Words, source: Words, pitch: int, columns: Words, rows: Words, x: int, y: int, width: int
     ) -> None:
-        column, row = columns + (2 + x * columns[1]), rows + (2 + y * rows[1])
-        at, weight, count = row[0] * pitch + column[0] * channels, row + 2, row[1]
+        column, row = columns + (1 + x * (2 + across)), rows + (1 + y * (2 + down))
         for c in unrolled(channels):
             pixel[c] = 0
-        while count:
-            for c in unrolled(channels):
-                pixel[c] = fadd(pixel[c], fmul(row_sum(source, at + c, column), weight[0]))
-            at, weight, count = at + pitch, weight + 1, count - 1
+        for j in each(down):
+            if j == 0 or j < row[1]:
+                at = (row[0] + j) * pitch + column[0] * channels
+                add_row(pixel, byte_at(source, 4 * at if floats else at), column, row[2 + j])
         for c in unrolled(channels):
             mean = fmul(pixel[c], rows[0])
             pixel[c] = mean if floats else to_byte(mean)

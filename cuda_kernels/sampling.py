@@ -8,7 +8,7 @@ results pass through shared memory to leave as vectors.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 
 from cuda_kernels.geometry import pixel_bytes
@@ -40,7 +40,7 @@ Sampler = Callable[[Words, Words, int, Words, Words, int, int, int], None]
 def sampling_launches(
     source: Surface,
     out: Surface,
-    tables: tuple[Values, Values],
+    tables: Sequence[Values],
     factory: Callable[..., Sampler],
     *args: Hashable,
     taps: int = 4,
@@ -87,7 +87,14 @@ def _sampling(sampler: Recipe, channels: int, floats: bool, rows: int) -> Functi
 
     @kernel(_THREADS)
     def sampling(
-        source: Words, out: Words, first: Words, second: Words, pitch: int, width: int, height: int, words: int
+        source: Words,
+        out: Words,
+        first: Words,
+        second: Words,
+        pitch: int,
+        width: int,
+        height: int,
+        words: int,
     ) -> None:
         tile, pixel = shared_words(tile_words), registers(4)
         x, top = least(block_x() * _THREADS + thread_index(), width - 1), block_y() * rows

@@ -85,7 +85,7 @@ class Tile:
     def cost(self) -> float:
         """Work for each result, roughly, leaning to small blocks."""
         down = (2 + (self.size[1] - 1) / self.rows) * 4 * self.threads / self.width
-        return down + (self.size[0] - 1) / self.run + self.threads / 1024
+        return down + (self.size[0] - 1) / self.run + self.threads / 200
 
 
 class Passes(NamedTuple):
@@ -93,11 +93,12 @@ class Passes(NamedTuple):
     across: Callable[[Words, Words, Words], None]  # (first input in the tile, values, results)
 
 
-def choose_tile(size: Pair, anchor: Pair, channels: int, border: str, planes: int, most_rows: int) -> Tile:
-    # Tall tiles read fewer rows twice; short ones give more blocks, which small kernels gain more from.
-    most_rows = min(most_rows, 8 if max(size) <= 5 else 32)
-    shapes = itertools.product((128, 256, 512), (4, 8, 16, 32))
-    tiles = (Tile(size, anchor, channels, border, planes, *shape) for shape in shapes)
+def choose_tile(size: Pair, anchor: Pair, out: Surface, border: str, planes: int, most_rows: int) -> Tile:
+    # Tall tiles read fewer rows twice; short ones give more blocks, which a small frame gains more from.
+    if max(size) <= 5:
+        most_rows = 8 if out.small else 16
+    shapes = itertools.product((128, 256, 512, 640), (4, 8, 16, 32))
+    tiles = (Tile(size, anchor, out.channels, border, planes, *shape) for shape in shapes)
     fits = (t for t in tiles if planes * t.plane + t.rows + size[1] <= MAX_SHARED_WORDS and t.width > 0)
     return min((tile for tile in fits if tile.rows <= most_rows), key=lambda tile: tile.cost)
 
@@ -149,7 +150,11 @@ def separable_kernel(passes: Recipe, tile: Tile) -> Function:
 
         x = left + 4 * thread
         if (4 * thread < width) & (x < elements):
-            store(row_at(out + (x >> 2) * depth, top, stride), stride, height - top, shared + 4 * thread)
+            corner = row_at(out + (x >> 2) * depth, top, stride)
+            if top + rows <= height:  # the usual case, with no test for each row
+                store(corner, stride, rows, shared + 4 * thread)
+            else:
+                store(corner, stride, height - top, shared + 4 * thread)
 
     return separable
 

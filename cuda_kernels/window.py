@@ -20,6 +20,7 @@ from cuda_kernels.language import (
     barrier,
     block_x,
     block_y,
+    byte_at,
     device,
     kernel,
     load4,
@@ -89,15 +90,15 @@ def window_kernel(filter: Recipe, window: Window, float_results: bool) -> Functi
     stage, rows, paired, band_rows = _stager(window), window.rows, int(window.paired), window.band
     tile_words, bands = window.tile_rows * window.pitch, ceil_div(window.size[1], band_rows)
     first_tap, above = window.before - window.anchor[0] * window.channels, window.anchor[1]
-    value_bytes = 4 if window.floats else 1
+    value_bytes, result_bytes = (4 if floats else 1 for floats in (window.floats, float_results))
 
     @device
-    def store(out: Words, at: int, pitch: int, count: int, results: Words) -> None:
+    def store(corner: Words, pitch: int, count: int, results: Words) -> None:
         for i in unrolled(rows << paired):
             if i < count and float_results:
-                out[at + i * pitch] = results[i % rows]
+                row_at(corner, i, pitch)[0] = results[i % rows]
             elif i < count:
-                store_byte(out, at + i * pitch, results[i % rows] >> 16 * (i // rows))
+                store_byte(row_at(corner, i, pitch), 0, results[i % rows] >> 16 * (i // rows))
 
     @kernel(THREADS)
     def windowed(source: Words, out: Words, values: Words, elements: int, height: int, stride: int) -> None:
@@ -117,11 +118,12 @@ def window_kernel(filter: Recipe, window: Window, float_results: bool) -> Functi
         if x < elements:
             for i in unrolled(rows):
                 results[i] = finish(results[i], values)
-            pitch = stride // value_bytes  # in values
+            pitch = stride * result_bytes // value_bytes
+            corner = row_at(byte_at(out, x * result_bytes), top, pitch)
             if top + (rows << paired) <= height:
-                store(out, top * pitch + x, pitch, rows << paired, results)
+                store(corner, pitch, rows << paired, results)
             else:
-                store(out, top * pitch + x, pitch, height - top, results)
+                store(corner, pitch, height - top, results)
 
     return windowed
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from cuda_kernels.launch import Launch, Surface
+from cuda_kernels.launch import Buffer, Launch, Surface
 from pipeline.fusion import Work, merge_steps, pack_masks, row_names
 from stages.chain import SOURCE, Chain, chain_formats, choose_outputs
 from stages.format import Format
@@ -60,6 +60,24 @@ class Plan:
     def launches(self) -> list[Launch]:
         """Needs a sized format."""
         return [launch for row in self.rows for launch in row.launches]
+
+    @cached_property
+    def homes(self) -> dict[Buffer, Buffer]:
+        """Each buffer, and the first to have its memory. Reuse keeps a frame's work in the GPU's cache."""
+        used = [[arg for arg in launch.args if isinstance(arg, Buffer)] for launch in self.launches]
+        last_use = {buffer: i for i, buffers in enumerate(used) for buffer in buffers}
+        source = self.uploaded.surface.buffer
+        kept = {source, *(self.surface(name).buffer for name in self.outputs)}
+        homes, free = {source: source}, list[Buffer]()
+        for i, buffers in enumerate(used):
+            for buffer in (buffer for buffer in buffers if buffer not in homes):
+                fits = [home for home in free if buffer.image and home.nbytes == buffer.nbytes]
+                homes[buffer] = fits[-1] if fits else buffer
+                free = [home for home in free if home != homes[buffer]]
+            free += [
+                homes[b] for b in dict.fromkeys(buffers) if b.image and last_use[b] == i and b not in kept
+            ]
+        return homes
 
     def surface(self, output: str) -> Surface:
         return Image(output, self.formats[output]).surface

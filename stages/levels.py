@@ -45,11 +45,11 @@ class InRange(Stage, frozen=True):
     def opencv(self, *formats: Format) -> Twin:
         low, high = self._bounds()
         if not self._wraps(formats[0]):
-            return lambda image: cv2.inRange(image, low, high)  # type: ignore[call-overload]
+            return lambda image: cv2.inRange(image, low, high)
         return (
             lambda image: cv2.bitwise_or(
-                cv2.inRange(image, low, (1e9, *high[1:])),  # type: ignore[call-overload]
-                cv2.inRange(image, (-1e9, *low[1:]), high),  # type: ignore[call-overload]
+                cv2.inRange(image, low, (1e9, *high[1:])),
+                cv2.inRange(image, (-1e9, *low[1:]), high),
             )
         )
 

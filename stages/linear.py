@@ -32,6 +32,10 @@ class Convolve(Filter, frozen=True):
 
     op = "convolve"
     equals = "cv2.filter2D"
+    inexact = (
+        "It is within 1 if a weight is not exact in binary, as 0.1 is not, "
+        "or if the kernel has 130 weights or more (50 against OpenCV on Arm)."
+    )
     example = {"kernel": [[0, -1, 0], [-1, 5, -1], [0, -1, 0]]}  # noqa: RUF012
 
     kernel: Annotated[
@@ -133,6 +137,10 @@ class Box(Filter, frozen=True):
 
     op = "box"
     equals = "cv2.blur"
+    inexact = (
+        "It is within 1 above an area of 256. "
+        "At an area of 2, OpenCV wraps 255 to 0 in a row's last columns, and this does not."
+    )
     example = {"size": 5}  # noqa: RUF012
 
     size: Size

@@ -29,7 +29,7 @@ class Image:
             return Surface(Buffer(self.name, format.nbytes), format.width, 1, 1, False, format.nbytes)
         pixels = round_up(format.width, ROW_PIXELS)
         pitch = pixels // 8 if self.packed else pixels * format.channels * format.element.itemsize
-        buffer = Buffer(self.name, pitch * format.shape[0])
+        buffer = Buffer(self.name, pitch * format.shape[0], image=True)
         return Surface(
             buffer, format.width, format.height, format.channels, format.floats, pitch, self.packed
         )

@@ -12,10 +12,9 @@ import cupy
 
 from benchmarks.peers import cv_cuda, kornia, npp
 from pipeline.bench import report
-from pipeline.bench.pixels import compare, last_outputs
+from pipeline.bench.pixels import compare, opencv_outputs
 from pipeline.bench.timing import Stopwatch
 from pipeline.bench.workloads import WORKLOADS, scene, workload
-from pipeline.executors.cpu import CpuBackend
 from pipeline.executors.driver import Stream
 from pipeline.executors.gpu import CudaBackend
 from pipeline.plan import make_plan
@@ -25,7 +24,7 @@ HANDLE = kornia.STREAM.cuda_stream_ptr
 
 
 def opencv(plan, image):
-    return last_outputs(CpuBackend(), plan, [image])[plan.outputs[0]]
+    return opencv_outputs(plan, [image])[plan.outputs[0]]
 
 
 def filters(name, backend, watch, stream):

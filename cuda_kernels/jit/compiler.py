@@ -11,13 +11,16 @@ from typing import Any
 from unittest import mock
 
 from cuda.core import Linker, LinkerOptions, ObjectCode
+from cuda.pathfinder import DynamicLibNotFoundError
 from numba import cuda
-from numba.cuda.cudadrv.error import NvvmSupportError as NvvmSupportError
+from numba.cuda.cudadrv.error import NvvmSupportError
 from numba.cuda.descriptor import cuda_target
 
 from cuda_kernels.jit import scalars  # noqa: F401 (it registers primitives)
 from cuda_kernels.jit.lowering import WORD, WORDS, define_ptx
 from cuda_kernels.language import Function
+
+NO_COMPILER = (NvvmSupportError, DynamicLibNotFoundError)  # what compiling raises without CUDA's libraries
 
 _lock = threading.Lock()
 _target = SimpleNamespace(compute_capability=(0, 0))

@@ -82,7 +82,8 @@ def define(function: Any, result: Any, parameters: tuple[Any, ...], emit: Emit) 
 
 
 def _pure_asm(builder: Any, text: str, constraints: str, result: Any, values: Any) -> Any:
-    call = builder.asm(ir.FunctionType(result, [value.type for value in values]), text, constraints, values, False)
+    kind = ir.FunctionType(result, [value.type for value in values])
+    call = builder.asm(kind, text, constraints, values, False)
     call.attributes.add("readnone")
     call.attributes.add("nounwind")
     return call
@@ -133,7 +134,12 @@ def address(builder: Any, pointer: Any, index: Any, element: Any = None) -> Any:
 
 def _row_at(builder: Any, pointer: Any, row: Any, pitch: Any) -> Any:
     values = (row, pitch, builder.ptrtoint(builder.addrspacecast(pointer, _GLOBAL), I64))
-    found = _pure_asm(builder, "mad.wide.s32 $0, $1, $2, $3;", "=l,r,r,l", I64, values)
+    # ptxas makes one instruction of this, and three of the `mad.wide` that means the same.
+    text = (
+        "{ .reg .b32 a, b; mov.b64 {a, b}, $3; mad.lo.cc.u32 a, $1, $2, a; madc.hi.u32 b, $1, $2, b;"
+        " mov.b64 $0, {a, b}; }"
+    )
+    found = _pure_asm(builder, text, "=l,r,r,l", I64, values)
     return builder.addrspacecast(builder.inttoptr(found, _GLOBAL), pointer.type)
 
 
@@ -156,6 +162,10 @@ def _define_vector(load: Any, store: Any, count: int) -> None:
 
 def _byte_address(builder: Any, pointer: Any, index: Any) -> Any:
     return address(builder, builder.bitcast(pointer, I8.as_pointer()), index)
+
+
+def _byte_at(builder: Any, pointer: Any, index: Any) -> Any:
+    return builder.bitcast(_byte_address(builder, pointer, index), pointer.type)
 
 
 def _define_storage(function: Any, allocate: Emit) -> None:
@@ -198,7 +208,7 @@ def _atomic_add_wide(builder: Any, pointer: Any, index: Any, low: Any, high: Any
 
 def _unrolled(context: Any, builder: Any, _: Any, values: Any) -> Any:
     """Numba has no pragma for unrolling, so this marks the jumps back to the loop that comes next."""
-    module, header = builder.module, []
+    module, header = builder.module, list[Any]()
     loop = module.add_metadata([f"loop {len(module.metadata)}"])
     loop.operands = (loop, module.add_metadata(["llvm.loop.unroll.full"]))
 
@@ -228,6 +238,7 @@ define(language.thread_index, WORD, (), lambda builder: nvvmutils.call_sreg(buil
 define(language.block_x, WORD, (), lambda builder: nvvmutils.call_sreg(builder, "ctaid.x"))
 define(language.block_y, WORD, (), lambda builder: nvvmutils.call_sreg(builder, "ctaid.y"))
 define(language.row_at, WORDS, (WORDS, WORD, WORD), _row_at)
+define(language.byte_at, WORDS, (WORDS, WORD), _byte_at)
 define(language.barrier, types.none, (), _barrier)
 define(language.atomic_add, WORD, (WORDS, WORD, WORD), _atomic("add"))
 define(language.atomic_min, WORD, (WORDS, WORD, WORD), _atomic("min"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 
 from pipeline.executors.base import Backend
@@ -25,6 +26,16 @@ def last_outputs(backend: Backend, plan: Plan, frames: Sequence[np.ndarray]) -> 
     return outputs
 
 
+def opencv_outputs(plan: Plan, frames: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+    """On one thread: with more, OpenCV can reflect the wrong rows under an off-centre anchor."""
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        return last_outputs(CpuBackend(), plan, frames)
+    finally:
+        cv2.setNumThreads(threads)
+
+
 def compare(found: np.ndarray, wanted: np.ndarray) -> str:
     """`EXACT`, `ROUNDING` for floats, or what differs."""
     if np.array_equal(found, wanted):
@@ -39,6 +50,6 @@ def compare(found: np.ndarray, wanted: np.ndarray) -> str:
 
 def verdict(backend: Backend, plan: Plan, *frames: np.ndarray) -> str:
     """The worst comparison among the outputs for the last frame."""
-    found, wanted = (last_outputs(each, plan, frames) for each in (backend, CpuBackend()))
+    found, wanted = last_outputs(backend, plan, frames), opencv_outputs(plan, frames)
     verdicts = [compare(found[name], wanted[name]) for name in plan.outputs]
     return min(verdicts, key=lambda text: (text == EXACT, text == ROUNDING))

@@ -61,7 +61,7 @@ class Device:
         address = _call(cu.cuMemHostAlloc, count, _PORTABLE_AND_MAPPED)
         memory = (ctypes.c_uint8 * count).from_address(address)
         self.own(memory, cu.cuMemFreeHost, address)
-        return np.frombuffer(memory, np.uint8)
+        return np.frombuffer(memoryview(memory), np.uint8)
 
     @contextmanager
     def pinned(self, memory: np.ndarray) -> Iterator[None]:
@@ -113,8 +113,10 @@ class Kernel:
 class Call:
     """A kernel with its arguments, which are addresses and words."""
 
-    def __init__(self, kernel: Kernel, grid: tuple[int, int], threads: int, args: Sequence[int]) -> None:
-        self.kernel, self.shape = kernel, (*grid, 1, threads, 1, 1)
+    def __init__(
+        self, kernel: Kernel, grid: tuple[int, int], block: tuple[int, int], args: Sequence[int]
+    ) -> None:
+        self.kernel, self.shape = kernel, (*grid, 1, *block, 1)
         self.args = np.array(args, np.int64)  # a word is read from the low half
         self._pointers = self.args.ctypes.data + 8 * np.arange(len(args), dtype=np.int64)
         self.pointers = self._pointers.ctypes.data

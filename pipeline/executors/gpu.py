@@ -27,10 +27,11 @@ class Lane:
         self.stream, self.start, self.end = Stream(device), Event(device), Event(device)
         self._memory = dict(shared.state)
         self._input = plan.uploaded.surface
-        for buffer in [self._input.buffer, *_arguments(plan, Buffer)]:
-            if buffer not in self._memory:
-                self._memory[buffer] = DeviceMemory(device, buffer.nbytes)
-                self.stream.zero(self._memory[buffer])
+        for buffer, home in plan.homes.items():
+            if home not in self._memory:
+                self._memory[home] = DeviceMemory(device, home.nbytes)
+                self.stream.zero(self._memory[home])
+            self._memory[buffer] = self._memory[home]
         self._outputs = {name: plan.surface(name) for name in plan.outputs}
         values = iter(shared.values)
 
@@ -48,6 +49,7 @@ class Lane:
         marks = [self.start, *(item for item in items if isinstance(item, Event)), self.end]
         names = ["upload", *(row.name for row in plan.rows), "download"]
         self._spans = list(zip(names, marks[:-1], marks[1:], strict=True))
+        self._computed = marks[-2]
         self.input_address = self._reading = self._memory[self._input.buffer].address
 
     def read_from(self, address: int) -> None:
@@ -76,8 +78,13 @@ class Lane:
             gpu_arrays.copy_out(array, surface, self._rows(surface), self.stream)
 
     def stage_ms(self) -> dict[str, float]:
+        """Waits for the frame. The other spans are read while the download runs."""
         times: dict[str, float] = {}
         for name, before, after in self._spans:
+            if before is self.start:
+                self._computed.wait()
+            elif after is self.end:
+                after.wait()
             times[name] = times.get(name, 0.0) + after.ms_since(before)
         return times
 
@@ -149,7 +156,6 @@ class CudaExecutor(Executor):
         self._gpu.use()
         lane, _, into = self._busy.popleft()
         self._idle.appendleft(lane)  # its buffers are the likeliest to be in the cache
-        lane.end.wait()
         return Result.of(self.plan, into, lane.stage_ms())
 
     def retune(self, plan: Plan) -> bool:
@@ -227,4 +233,4 @@ class CudaBackend(Backend):
         """`launch`, loaded and ready to run on the addresses in `args`."""
         if launch.kernel not in self._kernels:
             self._kernels[launch.kernel] = Kernel(self.gpu, *self._cache.get(launch.kernel))
-        return Call(self._kernels[launch.kernel], launch.grid, launch.threads, args)
+        return Call(self._kernels[launch.kernel], launch.grid, launch.block, args)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,7 +45,8 @@ def _borrow(array: Any, stream: Stream) -> tuple[int, tuple[int, ...], tuple[int
     _, width, channels = (*view.shape, 1)[:3]
     size = view.dtype.itemsize
     dense = (width * channels * size, channels * size, size)
-    strides = tuple(stride * size for stride in view.strides or ())
+    # CuPy divides a negative stride as if it were unsigned; wrapping the product undoes that.
+    strides = tuple(ctypes.c_int64(stride * size).value for stride in view.strides or ())
     return view.ptr, strides + dense[len(strides) :], dense
 
 

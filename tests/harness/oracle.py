@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.executors.cpu import CpuBackend
+from pipeline.bench.pixels import opencv_outputs
 from pipeline.plan import make_plan
 from stages.chain import read_chain
 from stages.format import Format
@@ -38,8 +38,10 @@ def run(backend, stages, image, **options):
 
 def assert_equals_opencv(backend, stages, image, within=0, **options):
     """Every output is OpenCV's: exactly or `within` some levels for bytes, and within rounding for floats."""
-    found, wanted = run(backend, stages, image, **options), run(CpuBackend(), stages, image, **options)
-    for name, want in wanted.items():
+    found = run(backend, stages, image, **options)
+    for name, want in opencv_outputs(
+        plan_for(stages, image, **options), [np.ascontiguousarray(image)]
+    ).items():
         what = f"{name} of {stages} on {image.shape} {image.dtype}"
         if want.dtype == np.float32:
             np.testing.assert_allclose(found[name], want, rtol=1e-5, atol=2e-3, err_msg=what)

@@ -1,9 +1,11 @@
 """Convolution, Gaussian and box against OpenCV."""
 
+import itertools
+
 import numpy as np
 import pytest
 
-from tests.harness.oracle import assert_equals_opencv, noise, run
+from tests.harness.oracle import assert_equals_opencv, noise, plan_for, run
 
 BORDERS = ["reflect101", "reflect", "replicate", "constant"]
 SHARPEN = [[0, -1, 0], [-1, 5, -1], [0, -1, 0]]
@@ -94,3 +96,11 @@ def test_the_largest_kernels(gpu, stage, within, dtype):
     image = noise(900, 400, 4, dtype)
     image[:300, :300] = 255  # the largest sums
     assert_equals_opencv(gpu, [stage], image, within)
+
+
+@pytest.mark.parametrize("op", ["box", "erode", "gaussian"])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_every_size_and_anchor_has_a_tile(op, dtype):
+    for size, channels in itertools.product(range(1, 256, 2), (1, 3, 4)):
+        anchor = {} if op == "gaussian" else {"anchor": [0, size - 1]}
+        assert plan_for([{"op": op, "size": size, **anchor}], np.zeros((9, 9, channels), dtype)).launches
