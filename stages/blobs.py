@@ -69,7 +69,9 @@ class BlobStep(Step):
         return True
 
     def launches(self) -> list[Launch]:
-        return blob_launches(self.reads[0].surface, self.writes.surface, self.min_area, self.connectivity == 8)
+        return blob_launches(
+            self.reads[0].surface, self.writes.surface, self.min_area, self.connectivity == 8
+        )
 
     def describe(self) -> str:
         return f"label {self.connectivity}-connected regions, and sort them"

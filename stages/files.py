@@ -11,7 +11,7 @@ MAX_CHARACTERS = 1 << 24
 
 
 class UserFile:
-    """A text file that is read once: a running stage does not see later edits until its config is reloaded."""
+    """A text file that is read once: a running stage sees later edits only when its config is reloaded."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -41,7 +41,9 @@ class Crop(Stage, frozen=True):
         right, bottom = self.x + (self.width or 1), self.y + (self.height or 1)
         fits = right <= given.width and bottom <= given.height
         require(fits, f"a frame of at least {right}×{bottom}", given, "reduce x, y, width or height")
-        return given.but(width=self.width or given.width - self.x, height=self.height or given.height - self.y)
+        return given.but(
+            width=self.width or given.width - self.x, height=self.height or given.height - self.y
+        )
 
     def opencv(self, *formats: Format) -> Twin:
         out = self.output(*formats)

@@ -13,7 +13,7 @@ from cuda_kernels.launch import Launch, Surface, Values
 from cuda_kernels.remap import remap_launches, remap_tables
 from stages.errors import ConfigError
 from stages.files import UserFile
-from stages.format import Format
+from stages.format import MAX_SIDE, Format
 from stages.schema import Real
 from stages.stage import Stage, Twin, require
 from stages.steps import Image, KernelStep, Step
@@ -21,6 +21,7 @@ from stages.steps import Image, KernelStep, Step
 # The names in OpenCV's calibration samples, then those that its tutorials lead people to use.
 _MATRIX = ("camera_matrix", "cameraMatrix", "K", "mtx")
 _DISTORTION = ("distortion_coefficients", "dist_coeffs", "distCoeffs", "D", "dist")
+_LAYOUT = "[[fx, 0, cx], [0, fy, cy], [0, 0, 1]]"
 _CACHED = 8  # lenses: a live change plans again, and a 4K map takes a large part of a second
 
 Row = tuple[Real, Real, Real]
@@ -33,8 +34,8 @@ class Lens(NamedTuple):
     size: tuple[int, int] = (0, 0)  # that it was calibrated at, if known
 
     def checked(self) -> Lens:
-        if len(self.matrix) != 9 or min(self.matrix[0], self.matrix[4]) <= 0:
-            raise ConfigError("the camera matrix must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], fx and fy above 0")
+        if len(self.matrix) != 9 or min(self.matrix[0], self.matrix[4]) <= 0 or self.matrix[6:] != (0, 0, 1):
+            raise ConfigError(f"the camera matrix must be {_LAYOUT}, fx and fy above 0")
         counts = (4,) if self.fisheye else (4, 5, 8, 12, 14)
         if len(self.distortion) not in counts:
             wanted = " or ".join(map(str, counts))
@@ -66,9 +67,7 @@ class Undistort(Stage, frozen=True):
     fixed = ("calibration",)
 
     calibration: Annotated[UserFile | None, Meta(description="the path of a calibration file")] = None
-    camera_matrix: Annotated[
-        tuple[Row, Row, Row] | None, Meta(description="[[fx, 0, cx], [0, fy, cy], [0, 0, 1]]")
-    ] = None
+    camera_matrix: Annotated[tuple[Row, Row, Row] | None, Meta(description=_LAYOUT)] = None
     distortion: Annotated[tuple[Real, ...] | None, Meta(description="[k1, k2, p1, p2, k3, ...]")] = None
 
     def load(self) -> None:
@@ -114,13 +113,21 @@ def _read_lens(file: UserFile) -> Lens:
         storage.open(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
         matrix, distortion = _numbers(storage, _MATRIX), _numbers(storage, _DISTORTION)
         fisheye, width, height = (
-            int(storage.getNode(key).real()) for key in ("fisheye_model", "image_width", "image_height")
+            _whole(storage, key) for key in ("fisheye_model", "image_width", "image_height")
         )
         return Lens(matrix, distortion, bool(fisheye), (width, height)).checked()
     except cv2.error:
         raise ConfigError(f"OpenCV cannot read {file.path}; write it with cv2.FileStorage") from None
     except ConfigError as error:
         raise ConfigError(f"{file.path}: {error}") from None
+
+
+def _whole(storage: cv2.FileStorage, key: str) -> int:
+    """0 if it is missing."""
+    value = storage.getNode(key).real()  # text reads as the largest float
+    if not 0 <= value <= MAX_SIDE:
+        raise ConfigError(f"{key} must be a whole number from 0 to {MAX_SIDE}, with no quotes")
+    return int(value)
 
 
 def _numbers(storage: cv2.FileStorage, names: tuple[str, ...]) -> tuple[float, ...]:

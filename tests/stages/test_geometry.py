@@ -46,7 +46,9 @@ def test_resize(kernels, interpolation, channels, dtype):
 
 
 def test_linear_keeps_pixel_centres(kernels):
-    assert run(kernels, [resize([4, 1])], np.array([[0, 100]], np.uint8))["resize"].tolist() == [[0, 25, 75, 100]]
+    assert run(kernels, [resize([4, 1])], np.array([[0, 100]], np.uint8))["resize"].tolist() == [
+        [0, 25, 75, 100]
+    ]
 
 
 def test_nearest_rounds_its_scale_as_opencv_does(kernels):

@@ -38,7 +38,9 @@ def test_calibration_files(tmp_path, suffix, names):
     stages = calibrated(path, image_width=40, image_height=24, **{names[0]: camera, names[1]: PINCUSHION})
     path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")  # as Notepad saves it
     maps = cv2.initUndistortRectifyMap(camera, PINCUSHION, None, camera, (40, 24), cv2.CV_16SC2)
-    assert np.array_equal(run(CpuBackend(), stages, image)["undistort"], cv2.remap(image, *maps, cv2.INTER_LINEAR))
+    assert np.array_equal(
+        run(CpuBackend(), stages, image)["undistort"], cv2.remap(image, *maps, cv2.INTER_LINEAR)
+    )
 
 
 def test_a_fisheye_calibration(kernels, tmp_path):
@@ -53,6 +55,9 @@ def test_a_fisheye_calibration(kernels, tmp_path):
     [
         ({"K": "text"}, "no matrix named camera_matrix"),
         ({"K": np.eye(2)}, "camera matrix must be"),
+        ({"K": matrix(40, 24).T.copy()}, "camera matrix must be"),  # as MATLAB gives it
+        ({"image_width": float("nan")}, "image_width must be a whole number"),
+        ({"fisheye_model": "no"}, "fisheye_model must be a whole number"),
         ({"D": np.zeros(3)}, "3 distortion coefficients"),
         ({"D": np.full(5, np.nan)}, "not a number"),
         ({"image_width": 640, "image_height": 480}, "640×480 frames that it was calibrated on"),
