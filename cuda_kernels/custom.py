@@ -63,9 +63,9 @@ def try_compiling(kernel: Recipe) -> None:
     """Raises what compiling it would, as far as this machine can tell. It needs no GPU."""
     built = kernel.build()
     if os.environ.get("NUMBA_ENABLE_CUDASIM") != "1":
-        from cuda_kernels.jit.compiler import NvvmSupportError, compile_ptx
+        from cuda_kernels.jit.compiler import NO_COMPILER, compile_ptx
 
-        with contextlib.suppress(NvvmSupportError):
+        with contextlib.suppress(*NO_COMPILER):
             compile_ptx(built, _ORIN)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import hashlib
 import linecache
 import os
@@ -56,7 +57,21 @@ class UserFunction:
         return _Copier(decorate).copy(pickle.loads(self.pickled))
 
     def explain(self, error: BaseException, what: str) -> str:
-        return explain(error, f"{self.name} {what}", self.files, self.place)
+        unknown = re.search(r"NameError: name '(\w+)'", str(error))  # numba-cuda does not say where
+        place = self._first_use(unknown[1]) if unknown else self.place
+        return explain(error, f"{self.name} {what}", self.files, place)
+
+    def _first_use(self, name: str) -> tuple[str, int]:
+        functions: list[FunctionType] = []
+        self.rebuilt(functions.append)
+        for function in (each for each in functions if name not in each.__globals__):
+            line = 0
+            starts = dict(dis.findlinestarts(function.__code__))
+            for instruction in dis.get_instructions(function):
+                line = starts.get(instruction.offset, line)
+                if (instruction.opname, instruction.argval) == ("LOAD_GLOBAL", name):
+                    return function.__code__.co_filename, line
+        return self.place
 
 
 def python_function(value: object) -> FunctionType | None:
@@ -129,7 +144,7 @@ class _Copier:
                 value if _in_library(value.__name__) or value in within else self._part(value, names, within)
             )
         if (function := python_function(value)) and not _in_library(function.__module__):
-            return self._copies.get(function) or self._function(function)
+            return self._copies[function] if function in self._copies else self._function(function)
         self.whole &= _is_plain(value)
         return value
 

@@ -96,13 +96,13 @@ class KernelCache:
 
 
 def _compile(recipe: Recipe, sm: int) -> Binary:
-    from cuda_kernels.jit.compiler import NvvmSupportError, compile_binary
+    from cuda_kernels.jit.compiler import NO_COMPILER, compile_binary
 
     try:
         return compile_binary(recipe.build(), sm)
-    except NvvmSupportError:
+    except NO_COMPILER:
         raise BackendError(
-            "no CUDA compiler (libnvvm): install the CUDA toolkit, or the cu12 or cu13 extra of vidmill"
+            "no CUDA compiler (NVVM and NVRTC): install the CUDA toolkit, or vidmill[cu12] or vidmill[cu13]"
         ) from None
     except Exception as error:
         if isinstance(recipe, UserRecipe):

@@ -16,6 +16,7 @@ from pipeline.tune.running import Running
 from pipeline.tune.views import View, Views
 from stages.chain import Chain
 from stages.errors import ConfigError
+from stages.files import UserFile
 from stages.levels import InRange
 from stages.stage import Stage
 from vidmill import Control, Subscriber
@@ -40,6 +41,7 @@ class Tuner:
         self._views = Views(_subscribing(config, secret_key))
         self._saving = threading.Lock()
         self._latest: Running | None = None
+        self._read = _stamp(path, config.chain), config.chain
 
     def state(self) -> dict[str, Any]:
         try:
@@ -112,12 +114,28 @@ class Tuner:
                 raise ConfigError(f"cannot write {self.path}: {error.strerror}") from None
 
     def _running(self) -> Running:
-        known = self._latest.chain if self._latest else ()
-        self._latest = Running(self._control.status(STATUS_TIMEOUT_S), self.path.parent, known)
+        status = self._control.status(STATUS_TIMEOUT_S)
+        try:
+            self._latest = Running(status, self.path.parent, self._on_file())
+        except ConfigError:  # the files have been edited, and the daemon still runs them as they were
+            self._latest = Running(status, self.path.parent, self._latest.chain if self._latest else ())
         return self._latest
 
     def _on_file(self) -> Chain:
-        return load_config(self.path).chain
+        """Read again only after an edit, since reading runs a custom stage's file."""
+        stamp, chain = self._read
+        if (now := _stamp(self.path, chain)) != stamp:
+            self._read = now, load_config(self.path).chain
+        return self._read[1]
+
+
+def _stamp(path: Path, chain: Chain) -> list[bytes | None]:
+    """What the config, and the files that its stages name, hold now."""
+    fixed = (getattr(stage, key) for stage in chain for key in stage.fixed)
+    try:
+        return [file.read_bytes() for file in (path, *(v.path for v in fixed if isinstance(v, UserFile)))]
+    except OSError:
+        return [None]
 
 
 def _subscribing(config: Config, secret_key: Path | None) -> Callable[[str], Subscriber]:

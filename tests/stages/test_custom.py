@@ -191,6 +191,31 @@ def test_a_kernels_output_starts_black_and_a_mask_is_made_0_or_255(either, custo
         assert np.array_equal(run_frame(executor, frame)["custom"], wanted)
 
 
+def test_a_kernel_with_atomics(kernels, custom):
+    code = """
+        from numba import cuda
+
+        @cuda.jit
+        def f(image, out):
+            x, y = cuda.grid(2)
+            if y < out.shape[0] and x < out.shape[1]:
+                cuda.atomic.add(out, (y, 0), image[y, x])
+    """
+    image = noise(37, 3)
+    found = run(kernels, [custom(code, "kernel", dtype="float32")], image)["custom"]
+    assert found[:, 0].tolist() == image.sum(1).tolist()
+
+
+def test_the_example_runs_in_numbas_own_simulator_mode(rig):
+    image = noise(20, 6, 3)
+    cv2.imwrite(str(rig.folder / "tiny.png"), image)
+    rig.env["NUMBA_ENABLE_CUDASIM"] = "1"
+    assert rig.vidmill("check", EXAMPLES / "custom.toml").returncode == 0
+    result = rig.vidmill("process", EXAMPLES / "custom.toml", "tiny.png", "-o", "out", "--backend", "cuda")
+    assert result.returncode == 0, result.stderr
+    assert (cv2.imread(str(rig.folder / "out/pixelate/000000.png"))[:, 16:] == image[0, 16]).all()
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("size", [(3840, 2160), (1001, 777), (1, 1)])
 def test_full_frames(gpu, size):
