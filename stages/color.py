@@ -58,6 +58,7 @@ class Bgr(Stage, frozen=True):
 
     op = "bgr"
     equals = "cv2.cvtColor(COLOR_HSV2BGR, COLOR_GRAY2BGR or COLOR_BGRA2BGR)"
+    inexact = "From HSV it is within 1."
 
     def output(self, *formats: Format) -> Format:
         given = formats[0]

@@ -28,10 +28,14 @@ Threads = Annotated[int, Meta(ge=1, le=MAX_THREADS)]
 
 
 class Custom(Stage, frozen=True):
-    """Your own `function` of one pixel, or Numba `kernel`, from a Python file."""
+    """Your own `function` of one pixel, or Numba `kernel`, from a Python file.
+
+    `space` and `dtype` are the output's, and by default the input's.
+    """
 
     op = "custom"
     equals = "the same function, compiled for the CPU, or the `twin`"
+    inexact = "The GPU fuses multiplies with adds and has its own `math`, so floats may round differently."
     fixed = ("file", "function", "kernel", "twin", "other", "space", "dtype", "block")
 
     file: Annotated[UserCode, Meta(description="the path of a Python file")]

@@ -25,6 +25,10 @@ class Motion(Stage, frozen=True):
 
     op = "motion"
     equals = "cv2.absdiff and cv2.threshold, against cv2.accumulateWeighted"
+    inexact = (
+        "OpenCV's rounding of the background depends on the CPU, "
+        "so a pixel within that rounding of `threshold` may differ."
+    )
     stateful = True
 
     threshold: Annotated[float, Meta(ge=0, le=255, description="a difference in levels, from 0 to 255")] = 25
@@ -46,7 +50,7 @@ class Motion(Stage, frozen=True):
             change = frame - memory["background"]
             # accumulateWeighted, spelt out: its own rounding differs by CPU, and even by column.
             memory["background"] += change * np.float32(self.rate)
-            return cv2.bitwise_not(cv2.inRange(change, tuple(-level for level in still), still))  # type: ignore[call-overload]
+            return cv2.bitwise_not(cv2.inRange(change, tuple(-level for level in still), still))
 
         return motion
 

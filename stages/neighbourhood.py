@@ -47,6 +47,7 @@ class Sobel(Stage, frozen=True):
 
     op = "sobel"
     equals = "cv2.Sobel"
+    inexact = "It is within 1 if `scale` or `delta` is not exact in binary."
     example = {"dx": 1, "dtype": "float32"}  # noqa: RUF012
 
     dx: Order = 0

@@ -20,6 +20,7 @@ class Stage(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
     op: ClassVar[str]
     equals: ClassVar[str]  # the OpenCV call, for the reference page
+    inexact: ClassVar[str] = ""  # where its 8-bit pixels may not be that call's
     example: ClassVar[dict[str, object]] = {}  # the keys of a typical use, for docs and tests
     fixed: ClassVar[tuple[str, ...]] = ()  # keys that name files or code: never changed live
     stateful: ClassVar[bool] = False  # remembers earlier frames

@@ -1,0 +1,65 @@
+"""Writes stages.md from the registry: python -m docs.make_stages"""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from stages.chain import SOURCE
+from stages.registry import OPS
+from stages.schema import describe
+from stages.stage import Stage
+
+PAGE = Path(__file__).with_name("stages.md")
+HEAD = """\
+<!-- Generated from the stages' own code by `python -m docs.make_stages`. -->
+
+# Stages
+
+Each `[[stage]]` of a [config](config.md) has an `op`, may have a `name` and an `input`, and takes the keys
+below. Pairs are [x, y] or [width, height]. [From OpenCV](from-opencv.md) finds a stage by its `cv2` call, and
+[Custom stages](custom-stages.md) shows how to write one.
+
+On 8-bit frames a built-in stage gives the same pixels as OpenCV's x86-64 build, borders included, except
+where its entry says **Not bit-exact**. There OpenCV's own result depends on the CPU, the method or the
+column. On float32 frames the two agree within rounding.
+
+A *mask* is one 8-bit channel that holds only 0 and 255. Stages that mix pixels turn it into plain grey.
+Morphology with neither `size` nor `kernel` is 3×3, and its `constant` border ignores outside pixels.
+"""
+
+
+def page() -> str:
+    families = itertools.groupby(OPS.values(), lambda kind: kind.__module__.rpartition(".")[2])
+    index = [f"| {name} | {', '.join(f'[`{k.op}`](#{k.op})' for k in kinds)} |" for name, kinds in families]
+    parts = [HEAD.rstrip(), "\n".join(["| family | ops |", "|---|---|", *index])]
+    return "\n\n".join([*parts, *(part for kind in OPS.values() for part in entry(kind))]) + "\n"
+
+
+def entry(kind: type[Stage]) -> Iterator[str]:
+    yield f"## {kind.op}"
+    yield inspect.cleandoc(kind.__doc__ or "")
+    equals = kind.equals if "`" in kind.equals else f"`{kind.equals}`"
+    yield f"Equals {equals}." + (f" **Not bit-exact:** {kind.inexact}" if kind.inexact else "")
+    fields = [field for field in msgspec.structs.fields(kind) if field.name not in Stage.__struct_fields__]
+    if fields:
+        yield "\n".join(["| key | default | takes |", "|---|---|---|", *(row(kind, f) for f in fields)])
+    if kind.example and SOURCE not in kind.example.values():  # a stand-in for a second input shows nothing
+        keys = (f"{key} = {json.dumps(value)}" for key, value in {"op": kind.op, **kind.example}.items())
+        yield "\n".join(["```toml", "[[stage]]", *keys, "```"])
+
+
+def row(kind: type[Stage], field: msgspec.structs.FieldInfo) -> str:
+    value = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+    default = "required" if field.required else "" if value is None else f"`{json.dumps(value)}`"
+    live = "; never changes live" if field.name in kind.fixed else ""
+    return f"| `{field.encode_name}` | {default} | {describe(field.type)}{live} |"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
