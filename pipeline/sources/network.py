@@ -29,13 +29,10 @@ if TYPE_CHECKING:
     from av import Packet, VideoFrame
     from av.container import InputContainer
 
-_OPTIONS = {
-    "rtsp_transport": "tcp",  # a lost UDP packet smears every frame up to the next key frame
-    "allowed_media_types": "video",
-    # Frames read while FFmpeg studies the stream are old by the time it hands them over.
-    "analyzeduration": "100000",
-    "fpsprobesize": "0",
-}
+# Frames read while FFmpeg studies the stream are old by the time it hands them over.
+_OPTIONS = {"analyzeduration": "100000", "fpsprobesize": "0"}
+# A lost UDP packet smears every frame up to the next key frame.
+_RTSP_OPTIONS = _OPTIONS | {"rtsp_transport": "tcp", "allowed_media_types": "video"}
 _WAITED_NS = 2_000_000  # a read this slow found no backlog
 
 
@@ -60,8 +57,9 @@ class Network(Source):
         import av
 
         timeouts_s = (max(self.config.timeout_s, OPEN_TIMEOUT_S), self.config.timeout_s)
+        options = _RTSP_OPTIONS if self.config.uri.lower().startswith("rtsp") else _OPTIONS
         try:
-            with av.open(self.config.uri, container_options=_OPTIONS, timeout=timeouts_s) as container:
+            with av.open(self.config.uri, container_options=options, timeout=timeouts_s) as container:
                 if not container.streams.video:
                     raise SourceDown("it has no video")
                 yield from self._convert(container, feed)
