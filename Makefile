@@ -13,7 +13,7 @@ demo: install
 	$(BIN)/python examples/demo.py
 
 test: install-dev
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(PYTEST_ARGS)
 
 lint: install-dev
 	$(BIN)/ruff check .
