@@ -74,6 +74,8 @@ def stages():
             for size in ([3000, 1700], [5000, 2800])
             for way in ("nearest", "linear", "area")
         ),
+        {"op": "resize", "size": [700, 400], "interpolation": "area"},
+        {"op": "resize", "size": [7680, 4320]},
         {"op": "rotate", "degrees": 180},
     ):
         yield f"{' '.join(map(str, stage.values()))} against a copy, 4K", plan([stage], UHD), None

@@ -80,7 +80,7 @@ def _list_blobs() -> Function:
     def list_blobs(
         statistics: Words, roots: Words, min_area: Words, found: Words, words: int, pitch: int, diagonal: int
     ) -> None:
-        block = shared_words(1)  # its count of blobs, and then its place in the list
+        count, first = shared_words(1), shared_words(1)  # the block's blobs, and their place in the list
         word = block_x() * THREADS + thread_index()
         rest = roots[word] if word < words else 0
         large = rest
@@ -90,18 +90,18 @@ def _list_blobs() -> Function:
             if statistics_of(statistics, word * NODES + bit, pitch, diagonal)[AREA] < min_area[0]:
                 large ^= 1 << bit
         if thread_index() == 0:
-            block[0] = 0
+            count[0] = 0
         barrier()
-        place = atomic_add(block, 0, count_bits(large)) if large else 0
+        place = atomic_add(count, 0, count_bits(large)) if large else 0
         barrier()
-        if thread_index() == 0 and block[0]:
-            block[0] = atomic_add(found, 0, block[0])
+        if thread_index() == 0 and count[0]:
+            first[0] = atomic_add(found, 0, count[0])
         barrier()
         while large:
             bit = highest_bit(large)
             large, place, node = below(large, bit), place + 1, word * NODES + bit
             area = statistics_of(statistics, node, pitch, diagonal)[AREA]
-            store2(found, 2 * (block[0] + place), (area, _LAST - node))
+            store2(found, 2 * (first[0] + place), (area, _LAST - node))
 
     return list_blobs
 

@@ -36,6 +36,7 @@ _TILE_NODES = NODES + 1  # an odd stride keeps threads in separate banks of shar
 _TILE_SIZE = THREADS * _TILE_NODES
 # A piece's statistics, as words: 64-bit sums of x and of y, then the rest. Its top row is its root's.
 SUM_X, SUM_Y, AREA, LEFT, RIGHT, BOTTOM, STATISTICS = 0, 2, 4, 5, 6, 7, 8
+Forest = tuple[Words, int]  # each node's parent, and whether they are in shared memory
 
 
 @device
@@ -72,35 +73,42 @@ def _run_start(bits: int, bit: int) -> int:
 
 
 @device
-def _find(parents: Words, node: int) -> int:
-    """The root, shortening the path on the way. Any ancestor is a valid parent, so races do no harm."""
-    parent = parents[node]
+def _parent(forest: Forest, node: int) -> int:
+    """No parent is above its node, so the atomic only reads. In device memory a stale one does as well."""
+    parents, in_shared_memory = forest
+    return atomic_min(parents, node, node) if in_shared_memory else parents[node]
+
+
+@device
+def _find(forest: Forest, node: int) -> int:
+    """The root, shortening the path on the way. Any ancestor is a valid parent, whoever wrote it last."""
+    parent = _parent(forest, node)
     while parent != node:
-        grandparent = parents[parent]
+        grandparent = _parent(forest, parent)
         if grandparent != parent:
-            parents[node] = grandparent
+            atomic_min(forest[0], node, grandparent)
         node, parent = parent, grandparent
     return node
 
 
 @device
-def _unite(parents: Words, a: int, b: int) -> None:
-    a, b = _find(parents, a), _find(parents, b)
+def _unite(forest: Forest, a: int, b: int) -> None:
+    a, b = _find(forest, a), _find(forest, b)
     while a != b:
         if a < b:
             a, b = b, a
-        seen = compare_and_swap(parents, a, a, b)
-        a = b if seen == a else _find(parents, seen)
+        seen = compare_and_swap(forest[0], a, a, b)
+        a = b if seen == a else _find(forest, seen)
 
 
 @device
-def _join(parents: Words, node: int, bits: int, other_node: int, other: int, contacts: int, dx: int) -> None:
+def _join(forest: Forest, node: int, bits: int, other_node: int, other: int, contacts: int, dx: int) -> None:
     """Unite the run at each bit of `contacts` with the run of `other` that lies `dx` pixels along."""
     while contacts:
         bit = highest_bit(contacts)
         contacts = below(contacts, bit)
         run, other_run = _run_start(bits, bit) >> 1, _run_start(other, bit + dx & 31) >> 1
-        _unite(parents, node + run, other_node + other_run)
+        _unite(forest, node + run, other_node + other_run)
 
 
 @device
@@ -123,20 +131,20 @@ def _neighbours(mask: Words, width: int, height: int, in_tile: bool) -> Quad:
 
 
 @device
-def _connect(parents: Words, node: int, across: int, down: int, bits: int, near: Quad, diagonal: int) -> None:
+def _connect(forest: Forest, node: int, across: int, down: int, bits: int, near: Quad, diagonal: int) -> None:
     """Join a word's runs to their neighbours'. `across` and `down` are the nodes from word to word."""
     left, up_left, up, up_right = near
     above, overlap = node - down, bits & up
-    _join(parents, node, bits, above, up, overlap & ~funnel(0, overlap, 31), 0)
-    _join(parents, node, bits, node - across, left, bits & left >> 31 & 1, -1)
+    _join(forest, node, bits, above, up, overlap & ~funnel(0, overlap, 31), 0)
+    _join(forest, node, bits, node - across, left, bits & left >> 31 & 1, -1)
     if diagonal:
         # A corner matters only where neither pixel beside it makes the same link.
         to_left = bits & ~up & funnel(up_left, up, 31) & ~funnel(left, bits, 31)
         to_right = bits & ~up & funnel(up, up_right, 1) & ~funnel(bits, 0, 1)
-        _join(parents, node, bits, above, up, to_left & ~1, -1)
-        _join(parents, node, bits, above, up, below(to_right, 31), 1)
-        _join(parents, node, bits, above - across, up_left, to_left & 1, -1)
-        _join(parents, node, bits, above + across, up_right, to_right & -1 << 31, 1)
+        _join(forest, node, bits, above, up, to_left & ~1, -1)
+        _join(forest, node, bits, above, up, below(to_right, 31), 1)
+        _join(forest, node, bits, above - across, up_left, to_left & 1, -1)
+        _join(forest, node, bits, above + across, up_right, to_right & -1 << 31, 1)
 
 
 @device
@@ -192,7 +200,7 @@ def label_tiles() -> Function:
             first, last, rest = _last_run(rest)
             tile[node + (first >> 1)] = node + (first >> 1)
         barrier()
-        _connect(tile, node, _TILE_NODES, TILE_WORDS * _TILE_NODES, bits, near, diagonal)
+        _connect((tile, 1), node, _TILE_NODES, TILE_WORDS * _TILE_NODES, bits, near, diagonal)
         barrier()
         rest, roots = bits, 0
         while rest:
@@ -211,7 +219,7 @@ def label_tiles() -> Function:
         while rest:
             first, last, rest = _last_run(rest)
             run = node + (first >> 1)
-            root = _find(tile, run)
+            root = _find((tile, 1), run)
             piece = _in_frame(root, pitch)
             parents[(row * pitch + column) * NODES + (first >> 1)] = piece
             if root != run:
@@ -227,7 +235,7 @@ def join_tiles() -> Function:
         column, row = position()
         pitch = width + 31 >> 5
         bits, near = _word(mask, column, row, width, height), _neighbours(mask, width, height, False)
-        _connect(parents, (row * pitch + column) * NODES, NODES, pitch * NODES, bits, near, diagonal)
+        _connect((parents, 0), (row * pitch + column) * NODES, NODES, pitch * NODES, bits, near, diagonal)
 
     return join
 
@@ -246,7 +254,7 @@ def sum_pieces() -> Function:
             bit = highest_bit(rest)
             rest = below(rest, bit)
             node = word * NODES + bit
-            root = _find(parents, node)
+            root = _find((parents, 0), node)
             if root != node:
                 record = statistics_of(statistics, node, pitch, diagonal)
                 sums, extent = load4(record, SUM_X), load4(record, AREA)

@@ -88,7 +88,8 @@ def _byte_gaussian(tile: Tile) -> Passes:
                 pixels = permute(sums[x] * gain_across, sums[run + x] * gain_across, 0x62)
                 results[x] = permute(results[x], pixels, 0x5410) if half else pixels
 
-    return Passes(down, across)
+    # A small filter waits on memory, so it gains from more blocks: 28 to 25 µs for `gauss5` on an H200.
+    return Passes(down, across, 10 if max(tile.size) <= 5 else 0)
 
 
 @device

@@ -53,8 +53,11 @@ class Words:
 class Function:
     """A Python function with a GPU form, which is made when Numba first meets it."""
 
-    def __init__(self, python: Callable[..., Any], ptx: str = "", since_sm: int = 0, threads: int = 0):
-        self.python, self.ptx, self.since_sm, self.threads = python, ptx, since_sm, threads
+    def __init__(
+        self, python: Callable[..., Any], ptx: str = "", since_sm: int = 0, threads: int = 0, blocks: int = 0
+    ) -> None:
+        self.python, self.ptx, self.since_sm = python, ptx, since_sm
+        self.threads, self.blocks = threads, blocks
 
     def __call__(self, *args: Any) -> Any:
         return self.python(*args)
@@ -71,9 +74,12 @@ def device(python: F) -> F:
     return cast(F, Function(python))
 
 
-def kernel(threads: int) -> Callable[[Callable[..., None]], Function]:
-    """A kernel for blocks of `threads`. Each parameter is annotated `Words` or `int`."""
-    return lambda python: Function(python, threads=threads)
+def kernel(threads: int, blocks: int = 0) -> Callable[[Callable[..., None]], Function]:
+    """A kernel for blocks of `threads`. Each parameter is annotated `Words` or `int`.
+
+    With `blocks`, the compiler uses few enough registers for a multiprocessor to run that many at once.
+    """
+    return lambda python: Function(python, threads=threads, blocks=blocks)
 
 
 def instruction(ptx: str, since_sm: int = 0) -> Callable[[F], F]:

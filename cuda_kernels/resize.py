@@ -7,9 +7,10 @@ import sys
 
 import numpy as np
 
-from cuda_kernels.bands import MAX_TAPS, Taps, bands_launch
+from cuda_kernels.area import area_launches
+from cuda_kernels.bands import Taps, bands_launch
 from cuda_kernels.instructions import fadd, float_bits, fmul, to_byte, to_float
-from cuda_kernels.language import Words, byte_at, device, load4, registers, unrolled
+from cuda_kernels.language import Words, device, load4, unrolled
 from cuda_kernels.launch import Launch, Surface, Values
 from cuda_kernels.sampling import Sampler, blend_floats, load_corners, load_value, sampling_launches
 
@@ -33,11 +34,7 @@ def resize_launches(source: Surface, out: Surface, interpolation: str) -> list[L
     if whole and math.prod(factors) <= _MAX_UNROLLED_TAPS:
         return sampling_launches(source, out, [Values.of()] * 2, _mean, *factors, taps=math.prod(factors))
     taps = [_area_taps(*axis, whole) for axis in axes]
-    counts = [each.weights.shape[1] for each in taps]
-    if not out.floats and not whole and max(counts) <= MAX_TAPS:
-        return [bands_launch(source, out, *taps)]
-    tables = [_area_table(each, 1 / math.prod(factors) if whole else 1) for each in taps]
-    return sampling_launches(source, out, tables, _area, *counts, taps=math.prod(counts))
+    return area_launches(source, out, taps[0], taps[1], 1 / math.prod(factors) if whole else 1)
 
 
 def _scale(size: int, new_size: int) -> float:
@@ -128,49 +125,4 @@ def _area_taps(size: int, new_size: int, whole: bool) -> Taps:
     covered = np.minimum(np.minimum(pixels + 1, start + scale), size) - np.maximum(pixels, start)
     covered[covered <= 1e-3] = 0
     weights = covered if whole else covered / np.minimum(scale, size - start)
-    return Taps(pixels[:, 0].astype(np.int32), weights[:, : _counts(weights).max()].astype(np.float32))
-
-
-def _counts(weights: np.ndarray) -> np.ndarray:
-    return weights.shape[1] - np.argmax(weights[:, ::-1] > 0, axis=1)
-
-
-def _area_table(taps: Taps, gain: float) -> Values:
-    """The gain, then each position's first source pixel, count and weights."""
-    entries = np.column_stack([taps.first, _counts(taps.weights), taps.weights.view(np.int32)])
-    return Values.of(np.array([gain], np.float32), entries.astype(np.int32))
-
-
-def _area(channels: int, floats: bool, across: int, down: int) -> Sampler:
-    """Sums each row and then the rows, rounding after every product, as OpenCV does."""
-    each = unrolled if across * down <= _MAX_UNROLLED_TAPS else range
-
-    @device
-    def add_row(pixel: Words, start: Words, column: Words, weight: int) -> None:
-        sums = registers(4)
-        for c in unrolled(channels):
-            sums[c] = 0
-        for i in each(across):
-            if i == 0 or i < column[1]:
-                for c in unrolled(channels):
-                    value = load_value(start, i * channels + c, floats)
-                    sums[c] = fadd(sums[c], fmul(value if floats else to_float(value), column[2 + i]))
-        for c in unrolled(channels):
-            pixel[c] = fadd(pixel[c], fmul(sums[c], weight))
-
-    @device
-    def area(
-        pixel: Words, source: Words, pitch: int, columns: Words, rows: Words, x: int, y: int, width: int
-    ) -> None:
-        column, row = columns + (1 + x * (2 + across)), rows + (1 + y * (2 + down))
-        for c in unrolled(channels):
-            pixel[c] = 0
-        for j in each(down):
-            if j == 0 or j < row[1]:
-                at = (row[0] + j) * pitch + column[0] * channels
-                add_row(pixel, byte_at(source, 4 * at if floats else at), column, row[2 + j])
-        for c in unrolled(channels):
-            mean = fmul(pixel[c], rows[0])
-            pixel[c] = mean if floats else to_byte(mean)
-
-    return area
+    return Taps(pixels[:, 0].astype(np.int32), weights.astype(np.float32))

@@ -91,6 +91,7 @@ class Tile:
 class Passes(NamedTuple):
     down: Callable[[Column, Words, Words], None]  # (column, values, the thread's place in the tile)
     across: Callable[[Words, Words, Words], None]  # (first input in the tile, values, results)
+    blocks: int = 0  # as `kernel` takes it
 
 
 def choose_tile(size: Pair, anchor: Pair, out: Surface, border: str, planes: int, most_rows: int) -> Tile:
@@ -112,7 +113,7 @@ def separable_launch(passes: Recipe, tile: Tile, source: Surface, out: Surface, 
 
 @cache
 def separable_kernel(passes: Recipe, tile: Tile) -> Function:
-    down, across = passes.factory(tile, *passes.args)
+    down, across, blocks = passes.factory(tile, *passes.args)
     find_rows, fill_border, store = _row_finder(tile), _border_filler(tile), _storer(tile)
     rows, width, halo, run, channels = tile.rows, tile.width, tile.halo, tile.run, tile.channels
     pitch, plane, tile_words = tile.pitch, tile.plane, tile.planes * tile.plane
@@ -121,7 +122,7 @@ def separable_kernel(passes: Recipe, tile: Tile) -> Function:
     depth = 4 if tile.planes == 4 else 1  # the words that four values fill
     result_words = depth * run
 
-    @kernel(tile.threads)
+    @kernel(tile.threads, blocks)
     def separable(source: Words, out: Words, values: Words, elements: int, height: int, stride: int) -> None:
         shared, inputs = shared_words(tile_words), shared_words(input_rows)
         thread, left, top = thread_index(), block_x() * width, block_y() * rows

@@ -33,7 +33,8 @@ def compile_ptx(kernel: Function, sm: int) -> str:
     # Numba compiles a device function for the current device, not for its caller's target.
     with _lock, mock.patch("numba.cuda.dispatcher.get_current_device", lambda: _target):
         _target.compute_capability = cc = divmod(sm, 10)
-        return cuda.compile_ptx(kernel.python, kinds, cc=cc, launch_bounds=kernel.threads)[0]
+        bounds = (kernel.threads, kernel.blocks) if kernel.blocks else kernel.threads
+        return cuda.compile_ptx(kernel.python, kinds, cc=cc, launch_bounds=bounds)[0]
 
 
 def compile_binary(kernel: Function, sm: int) -> tuple[str, bytes]:

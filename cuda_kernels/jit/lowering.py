@@ -15,6 +15,7 @@ from numba.cuda.typeconv import Conversion
 from numba.cuda.typing.templates import AbstractTemplate, signature
 
 from cuda_kernels import language
+from cuda_kernels.jit.unrolling import UNROLLED
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _GLOBAL = I32.as_pointer(1)
@@ -206,34 +207,12 @@ def _atomic_add_wide(builder: Any, pointer: Any, index: Any, low: Any, high: Any
     builder.atomic_rmw("add", address(builder, pointer, index, I64), value, "monotonic")
 
 
-def _unrolled(context: Any, builder: Any, _: Any, values: Any) -> Any:
-    """Numba has no pragma for unrolling, so this marks the jumps back to the loop that comes next."""
-    module, header = builder.module, list[Any]()
-    loop = module.add_metadata([f"loop {len(module.metadata)}"])
-    loop.operands = (loop, module.add_metadata(["llvm.loop.unroll.full"]))
-
-    def marking(jump: Emit) -> Emit:
-        def marked(*args: Any) -> Any:
-            instruction = jump(*args)
-            if header and any(target is header[0] for target in args):
-                instruction.set_metadata("llvm.loop", loop)
-            elif not header and "." not in args[-1].name:  # a dot names a block inside one statement
-                header.append(args[-1])
-            return instruction
-
-        return marked
-
-    builder.branch, builder.cbranch = marking(builder.branch), marking(builder.cbranch)
-    return context.get_function(range, signature(types.range_state64_type, types.int64))(builder, values)
-
-
 _define_operators()
 _define_vector(language.load2, language.store2, 2)
 _define_vector(language.load4, language.store4, 4)
 _define_storage(language.registers, _registers)
 _define_storage(language.shared_words, _shared)
-_declare(language.unrolled, lambda *_: signature(types.range_state64_type, types.int64))
-lowering_registry.lower(language.unrolled, types.int64)(_unrolled)
+_declare(language.unrolled, lambda *_: signature(UNROLLED, types.int64))
 define(language.thread_index, WORD, (), lambda builder: nvvmutils.call_sreg(builder, "tid.x"))
 define(language.block_x, WORD, (), lambda builder: nvvmutils.call_sreg(builder, "ctaid.x"))
 define(language.block_y, WORD, (), lambda builder: nvvmutils.call_sreg(builder, "ctaid.y"))

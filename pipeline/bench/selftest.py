@@ -25,8 +25,9 @@ def example_plan(op: str, width: int, height: int) -> Plan:
 
 def check_kernels(backend: Backend) -> Iterator[tuple[str, str | None]]:
     """Each op, and what is wrong with its result, if anything."""
-    for op in STAGES:
-        plan = example_plan(op, 37, 8)
+    plans = {op: example_plan(op, 37, 8) for op in STAGES}
+    backend.compile(*plans.values())
+    for op, plan in plans.items():
         image = scene(plan.captured, patch=4)
         earlier = [image[::-1].copy()] if STAGES[op].stateful else []
         found = verdict(backend, plan, *earlier, image)

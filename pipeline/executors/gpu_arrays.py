@@ -6,7 +6,6 @@ import ctypes
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from cuda.core.utils import StridedMemoryView
 
 from cuda_kernels.gather import gather_launch
 from cuda_kernels.launch import Surface
@@ -32,14 +31,20 @@ class GpuArray:
         return {"shape": self.shape, "typestr": self.dtype.str, "data": data, "strides": None, "version": 3}
 
 
+def _view(array: Any, stream: int) -> Any:
+    from cuda.core.utils import StridedMemoryView  # slow to import, and the daemon never needs it
+
+    return StridedMemoryView.from_any_interface(array, stream)
+
+
 def array_format(array: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    view = StridedMemoryView.from_any_interface(array, -1)
+    view = _view(array, -1)
     return view.shape, view.dtype
 
 
 def _borrow(array: Any, stream: Stream) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
     """An array's address, its strides in bytes, and a contiguous one's. `stream` waits for its writers."""
-    view = StridedMemoryView.from_any_interface(array, int(stream.handle))
+    view = _view(array, int(stream.handle))
     if not view.is_device_accessible or view.device_id != 0:
         raise ConfigError("the array is not on the first GPU; move it there, or give a NumPy array")
     _, width, channels = (*view.shape, 1)[:3]

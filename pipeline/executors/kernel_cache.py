@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import gzip
 import hashlib
-import importlib.metadata
 import os
 import pickle
 import re
@@ -31,7 +30,8 @@ _MAX_CHILDREN = 4
 def _toolchain() -> str:
     """The kernels' source, the compilers' versions and their settings."""
     sources = [path.read_bytes() for path in sorted(Path(cuda_kernels.__file__).parent.rglob("*.py"))]
-    packages = sorted({f"{p.name} {p.version}" for p in importlib.metadata.distributions()})
+    # A folder's name has its package's version. Parsing every package's metadata would take up to a second.
+    packages = sorted({path.name for folder in sys.path for path in Path(folder).glob("*.*-info")})
     toolkit = Path(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda")
     libraries = sorted((path.name, path.stat().st_mtime_ns) for path in toolkit.glob("nvvm/lib64/*"))
     settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))

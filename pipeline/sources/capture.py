@@ -24,6 +24,7 @@ State = Literal["starting", "running", "down", "finished"]
 
 FIRST_RETRY_S = 0.1
 LONGEST_RETRY_S = 2.0
+_HEAD_START_S = 0.002  # for a frame to get through, before making the next one takes turns at the GIL
 
 
 class Capture:
@@ -181,8 +182,9 @@ class Capture:
             self._mark_up(format)
         self._of_format = self._of_format + 1 if format == self._format else 0
         self._format = format
+        spare_s = 0.0
         if picture.after_s is not None and not self._keep_all:
-            self._pace(1 / self.config.fps if self.config.fps else picture.after_s)
+            spare_s = self._pace(1 / self.config.fps if self.config.fps else picture.after_s)
         if self._keep_all or self._source.lossless:
             self._slots.wait_for_room()
         if self._stopping.is_set():
@@ -194,8 +196,11 @@ class Capture:
             Captured(slot, format, self.next_seq, time.time_ns(), now_ns, capture_ms, self._epoch)
         )
         self.next_seq += 1
+        if spare_s > 2 * _HEAD_START_S:
+            self._stopping.wait(_HEAD_START_S)
 
-    def _pace(self, period_s: float) -> None:
+    def _pace(self, period_s: float) -> float:
+        """Waits until the frame is due, and gives the seconds that it was early."""
         # The taker compiles for a new format before or after its first frame, and a file waits for both.
         if self._of_format < 2:
             self._slots.wait_until_asked()
@@ -206,6 +211,7 @@ class Capture:
             self._stopping.wait(self._due_s - now_s)
         else:
             time.sleep(0)  # a source that is never early must still give up the GIL
+        return self._due_s - now_s
 
     def _mark_up(self, format: Format) -> None:
         with self._state_lock:

@@ -40,7 +40,7 @@ def test_a_turn_of_several_tiles(kernels, degrees):
 @pytest.mark.parametrize(("channels", "dtype"), [(1, "uint8"), (3, "uint8"), (1, "float32")])
 @pytest.mark.parametrize("interpolation", ["nearest", "linear", "area"])
 def test_resize(kernels, interpolation, channels, dtype):
-    sizes = [[21, 6], [14, 3], [3, 2], [25, 5], [131, 3], [9, 17]]  # half, whole factors, fractions, larger
+    sizes = [[21, 6], [14, 3], [3, 2], [25, 5], [131, 3], [9, 17], [1, 1], [5, 1]]
     stages = [resize(size, interpolation) for size in sizes]
     assert_each_equals_opencv(kernels, stages, noise(42, 12, channels, dtype))
 
