@@ -31,7 +31,6 @@ FORMAT = Format(2208, 1242)
 PERIOD_S = 1 / 30
 STAGE_MS = {"upload": 0.158, "hsv+in_range": 0.007, "open+mask": 0.011, "download": 0.056}
 TEARING_FRAMES = 100_000
-TEARING_LIMIT_S = 45
 processes = multiprocessing.get_context("fork")
 
 
@@ -223,8 +222,7 @@ def tearing():
         running = [stack.enter_context(child(publish_vidmill, endpoint, True))]
         for reader, tally in zip(readers, tallies, strict=True):
             running.append(stack.enter_context(child(check_frames, endpoint, *reader, tally)))
-        deadline = time.monotonic() + TEARING_LIMIT_S
-        while sum(tally[0] for tally in tallies) < TEARING_FRAMES and time.monotonic() < deadline:
+        while sum(tally[0] for tally in tallies) < TEARING_FRAMES:
             assert all(process.is_alive() for process in running)
             time.sleep(0.1)
     checked = ", ".join(f"{way} {tally[0]}" for (way, _), tally in zip(readers, tallies, strict=True))
