@@ -32,8 +32,10 @@ def usage(pid: int, backend: str) -> dict[str, float]:
         "descriptors": len(list(Path(f"/proc/{pid}/fd").iterdir())),
     }
     if backend == "cuda":
-        query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-        used["gpu_memory_mb"] = float(subprocess.check_output(query).split()[0])
+        query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+        for line in subprocess.check_output(query, text=True).splitlines():
+            if line.startswith(f"{pid}, "):  # a Jetson lists no process
+                used["gpu_memory_mb"] = float(line.split()[1])
     return used
 
 

@@ -11,9 +11,10 @@ from cuda_kernels.instructions import fadd, fmul, funnel, least, to_byte
 from cuda_kernels.language import Words, device, registers, unrolled
 from cuda_kernels.launch import Launch, Surface, Values, ceil_div
 from cuda_kernels.packing import byte, load_words
-from cuda_kernels.sampling import Sampler, load_value, sampling_launches
+from cuda_kernels.sampling import KEPT, Sampler, load_value, sampling_launches
 
 _MOST_UNROLLED = 64  # bytes of a row
+_TAPS_A_LOAD = 4
 _MOST_ROWS = 8  # unrolled
 SumRow = Callable[[Words, Words, int, Words], None]  # (sums, source, offset, the column's entry)
 
@@ -22,7 +23,9 @@ def area_launches(source: Surface, out: Surface, columns: Taps, rows: Taps, gain
     # A byte read as a float is itself times 2^-149. Scaling by powers of two changes no rounding.
     powers = (0, 0) if out.floats else (100, 49)
     (across, wide), (down, tall) = (_table(*axis, gain) for axis in zip((columns, rows), powers, strict=True))
-    return sampling_launches(source, out, (across, down), _area, wide, tall, taps=wide * tall // 2)
+    return sampling_launches(
+        source, out, (across, down), _area, wide, tall, taps=ceil_div(wide, _TAPS_A_LOAD) * tall
+    )
 
 
 def _table(taps: Taps, power: int, gain: float) -> tuple[Values, int]:
@@ -76,7 +79,7 @@ def _area(channels: int, floats: bool, wide: int, tall: int) -> Sampler:
         pixel: Words, source: Words, pitch: int, columns: Words, rows: Words, x: int, y: int, width: int
     ) -> None:
         column, row = columns + (4 + x * entry), rows + (4 + y * (2 + tall))
-        sums, held = registers(4), registers(held_words)
+        sums, next_line, held = pixel + KEPT, pixel + (KEPT + 4), registers(held_words)
         load_words(held, column, held_words)
         for c in unrolled(channels):
             pixel[c] = 0
@@ -84,7 +87,9 @@ def _area(channels: int, floats: bool, wide: int, tall: int) -> Sampler:
             # Few rows but the last have no weight. Reading them anyway keeps loads from waiting on a branch.
             if (by_words and j < tall - 1) or j < row[1]:
                 line = row[0] + least(j, row[1] - 1)
-                sum_row(sums, source, line * pitch + held[0] * channels, held if by_words else column)
+                if j > 0 or line + 1 != next_line[0]:  # the pixel above often ends on this one's first row
+                    sum_row(sums, source, line * pitch + held[0] * channels, held if by_words else column)
+                next_line[0] = line + 1
                 for c in unrolled(channels):
                     pixel[c] = fadd(pixel[c], fmul(sums[c], row[2 + j]))
         for c in unrolled(channels):

@@ -31,7 +31,7 @@ from cuda_kernels.language import (
 from cuda_kernels.launch import Launch, Surface, Values, ceil_div, recipe
 
 _THREADS, _BAND = 128, 8
-_BLOCKS = 8  # or the compiler holds every byte loaded in a register of its own, and few threads fit
+_BLOCKS = 10  # or the compiler holds every byte loaded in a register of its own, and few threads fit
 
 
 class Taps(NamedTuple):

@@ -131,7 +131,7 @@ def _find_digit(keys: Words, count: int, cut: Words, counts: Words, half: int, s
         while i < _DIGITS:
             greater, i = greater + counts[i], i + 1
         if greater < wanted and wanted <= greater + counts[digit]:
-            cut[half] |= digit << shift
+            cut[half] = (order if half else area) | digit << shift
             cut[2] = wanted - greater
     barrier()
 

@@ -1,9 +1,10 @@
 """The skeleton for operations that compute each pixel from anywhere in the source: resizes and remaps.
 
 A sampler is a device function `(pixel, source, pitch, first, second, x, y, width)`. It fills the registers
-`pixel` with the channels of the result at (x, y), from two tables of its own. Offsets into the source, and
-`pitch`, count values. Neighbouring threads take neighbouring pixels, so that their loads coalesce, and the
-results pass through shared memory to leave as vectors.
+`pixel` with the channels of the result at (x, y), from two tables of its own. From `KEPT` on they start as
+zeros and carry over to the pixel below. Offsets into the source, and `pitch`, count values. Neighbouring
+threads take neighbouring pixels, so that their loads coalesce, and the results pass through shared memory to
+leave as vectors.
 """
 
 from __future__ import annotations
@@ -34,6 +35,7 @@ from cuda_kernels.language import (
 from cuda_kernels.launch import Launch, Recipe, Surface, Values, ceil_div, recipe
 
 _THREADS = 128
+KEPT, _REGISTERS = 4, 9
 Sampler = Callable[[Words, Words, int, Words, Words, int, int, int], None]
 
 
@@ -96,7 +98,9 @@ def _sampling(sampler: Recipe, channels: int, floats: bool, rows: int) -> Functi
         height: int,
         words: int,
     ) -> None:
-        tile, pixel = shared_words(tile_words), registers(4)
+        tile, pixel = shared_words(tile_words), registers(_REGISTERS)
+        for i in unrolled(_REGISTERS):
+            pixel[i] = 0
         x, top = least(block_x() * _THREADS + thread_index(), width - 1), block_y() * rows
         for row in unrolled(rows):
             sample(pixel, source, pitch, first, second, x, least(top + row, height - 1), width)

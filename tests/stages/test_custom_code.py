@@ -202,7 +202,8 @@ def test_whatever_the_code_depends_on_changes_its_kernel(tmp_path, monkeypatch, 
 @pytest.mark.usefixtures("compiler", "dependent")
 def test_a_child_compiles_it_and_a_restart_finds_it_until_it_changes(tmp_path):
     def start():
-        env = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "PYTHONPATH": str(ROOT)}
+        path = os.pathsep.join([str(ROOT), *sys.path])
+        env = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "PYTHONPATH": path}
         output = subprocess.check_output([sys.executable, "-c", START], cwd=tmp_path, env=env, text=True)
         code, compiled_here = output.split()
         assert compiled_here == "False"
