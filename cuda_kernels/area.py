@@ -14,7 +14,6 @@ from cuda_kernels.packing import byte, load_words
 from cuda_kernels.sampling import KEPT, Sampler, load_value, sampling_launches
 
 _MOST_UNROLLED = 64  # bytes of a row
-_TAPS_A_LOAD = 4
 _MOST_ROWS = 8  # unrolled
 SumRow = Callable[[Words, Words, int, Words], None]  # (sums, source, offset, the column's entry)
 
@@ -24,7 +23,7 @@ def area_launches(source: Surface, out: Surface, columns: Taps, rows: Taps, gain
     powers = (0, 0) if out.floats else (100, 49)
     (across, wide), (down, tall) = (_table(*axis, gain) for axis in zip((columns, rows), powers, strict=True))
     return sampling_launches(
-        source, out, (across, down), _area, wide, tall, taps=ceil_div(wide, _TAPS_A_LOAD) * tall
+        source, out, (across, down), _area, wide, tall, taps=ceil_div(wide, 4) * max(tall, 4)
     )
 
 
