@@ -22,7 +22,7 @@ HEADING = f"{'µs a frame':12}" + "".join(f"{title:>14}" for title in _COLUMNS.v
 def cpu_us(plan: Plan, image: np.ndarray) -> float:
     times = []
     with closing(CpuBackend().executor(plan)) as executor:
-        for _ in range(7):
+        for _ in range(15):
             executor.submit(image, {})
             times.append(sum(executor.collect().stage_ms.values()) * 1e3)
     return statistics.median(times)

@@ -23,7 +23,8 @@ class CpuExecutor(Executor):
 
     def submit(self, frame: np.ndarray, into: Mapping[str, np.ndarray]) -> None:
         start = time.perf_counter()
-        images = {SOURCE: decode_on_cpu(frame, self.plan.captured)}
+        images = self._images
+        images[SOURCE] = decode_on_cpu(frame, self.plan.captured)
         stage_ms = {} if images[SOURCE] is frame else {SOURCE: (time.perf_counter() - start) * 1e3}
         for stage in self.plan.stages:
             start = time.perf_counter()
@@ -65,6 +66,8 @@ class CpuExecutor(Executor):
             stage.name: stage.opencv(*(plan.formats[name] for name in stage.inputs()))
             for stage in plan.stages
         }
+        # Kept from frame to frame: freeing them all at once returns their pages, and doubles a frame's time.
+        self._images: dict[str, np.ndarray] = {}
         self.plan = plan
         self.reset()
 
