@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import TextIO, cast
 
 import click
 import msgspec
 from tqdm import tqdm
+from tqdm.contrib import DummyTqdmFile
 
 from pipeline.batch import results
 from pipeline.batch.writers import FORMATS, Writer, writer_for
@@ -38,7 +41,7 @@ from stages.format import Format
 @click.option("--force", is_flag=True, help="Replace the results of an earlier run.")
 def command(path: Path, uri: str, folder: Path, kind: str, backend: str, force: bool) -> None:
     """Run CONFIG's stages on every frame of INPUT: a video, an image, a folder, a glob or a recording."""
-    configure_logs()
+    configure_logs(cast(TextIO, DummyTqdmFile(sys.stderr)))  # which writes above the progress bar
     config = load_config(path).with_uri(uri)
     assert config.source
     source = msgspec.structs.replace(config.source, loop=False, fps=None)

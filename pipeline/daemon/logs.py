@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from typing import TextIO
 
 import structlog
 from structlog.processors import JSONRenderer
 from structlog.typing import EventDict, Processor, WrappedLogger
 
 
-def configure_logs() -> None:
+def configure_logs(stream: TextIO | None = None) -> None:
     renderers: list[Processor]
     if sys.stderr.isatty():
         renderers = [_with_table(structlog.dev.ConsoleRenderer())]
@@ -22,7 +23,7 @@ def configure_logs() -> None:
             structlog.processors.TimeStamper(fmt="iso"),
             *renderers,
         ],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(stream or sys.stderr),
     )
 
 

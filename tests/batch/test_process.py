@@ -33,6 +33,7 @@ def results(rig, pattern):
 def test_every_frame_of_a_video_equals_opencv(rig, media, backend):
     done = process(rig, MASK, media / "flower.mp4", backend=backend)
     assert done.returncode == 0 and "100%" in done.stderr, done.stderr
+    assert '\n{"event": "source_up"' in f"\n{done.stderr}"  # not run together with the progress bar
     files = results(rig, "mask/*")
     for number, (file, frame) in enumerate(zip(files, video_frames(media / "flower.mp4"), strict=True)):
         assert file.name == f"{number:06}.png"
