@@ -9,8 +9,8 @@ from pipeline.executors import open_backend
 from pipeline.executors.base import BackendError
 
 _MEND_GPU = (
-    "on a Jetson, run sudo deploy/systemd/install.sh; on a PC, install NVIDIA's driver and "
-    "vidmill[cu12] or vidmill[cu13]; with no GPU, use --backend cpu"
+    "on a Jetson, run sudo deploy/systemd/install.sh; on a PC, install NVIDIA's driver, then run "
+    "pip install '.[cu12]' or '.[cu13]' in the checkout; with no GPU, use --backend cpu"
 )
 _MEND_KERNEL = "mend any failure above and run this again; if it stays, report it with this whole output"
 
