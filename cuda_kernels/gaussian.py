@@ -89,7 +89,9 @@ def _byte_gaussian(tile: Tile) -> Passes:
                 results[x] = permute(results[x], pixels, 0x5410) if half else pixels
 
     # A small filter waits on memory, so it gains from more blocks: 28 to 25 µs for `gauss5` on an H200.
-    return Passes(down, across, 10 if max(tile.size) <= 5 else 0)
+    # Tall tiles of three channels, or with a constant border, would spill from so few registers.
+    fits = rows <= 8 or (channels != 3 and tile.border != "constant")
+    return Passes(down, across, 10 if max(tile.size) <= 5 and fits else 0)
 
 
 @device
