@@ -30,8 +30,8 @@ where its entry says **Not bit-exact**. There OpenCV's own result depends on the
 column. On float32 frames the two agree within rounding.
 
 OpenCV 4.14 and 5 have one more such case, which the CPU backend shares. On several threads they split a large
-frame into tiles, and `filter2D` and morphology then reflect the wrong pixels at the right or bottom edge if the
-anchor is off-centre and the last tile is thin. The GPU gives what OpenCV gives on one thread.
+frame into tiles, and `filter2D` and morphology then reflect the wrong pixels at the right or bottom edge if
+the anchor is off-centre and the last tile is thin. The GPU gives what OpenCV gives on one thread.
 
 A *mask* is one 8-bit channel that holds only 0 and 255. Stages that mix pixels turn it into plain grey.
 Morphology with neither `size` nor `kernel` is 3×3, and its `constant` border ignores outside pixels.

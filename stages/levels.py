@@ -46,11 +46,9 @@ class InRange(Stage, frozen=True):
         low, high = self._bounds()
         if not self._wraps(formats[0]):
             return lambda image: cv2.inRange(image, low, high)
-        return (
-            lambda image: cv2.bitwise_or(
-                cv2.inRange(image, low, (1e9, *high[1:])),
-                cv2.inRange(image, (-1e9, *low[1:]), high),
-            )
+        return lambda image: cv2.bitwise_or(
+            cv2.inRange(image, low, (1e9, *high[1:])),
+            cv2.inRange(image, (-1e9, *low[1:]), high),
         )
 
     def steps(self, out: Image, *images: Image) -> list[Step]:
