@@ -46,6 +46,7 @@ VARIANTS = {
         f"resize {way}": (COLOUR, [{"op": "resize", "size": [301, 203], "interpolation": way}])
         for way in ("nearest", "linear", "area")
     },
+    "enlarging": (COLOUR, [{"op": "resize", "size": [960, 720]}]),
     **{space: (Format.raw(space, 640, 480), [{"op": "gray"}]) for space in RAW_CHANNELS},
 }
 
@@ -109,4 +110,4 @@ def test_the_cases_reach_every_kernel():
     }
     codes = {kernel.build().python.__code__ for kernels in CASES.values() for kernel in kernels}
     reached = {(Path(code.co_filename).name, code.co_name) for code in codes}
-    assert written == reached, "add a case to VARIANTS"
+    assert written == reached, f"add to VARIANTS: {written - reached}"
