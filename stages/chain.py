@@ -21,7 +21,8 @@ from stages.stage import Stage
 SOURCE = "source"
 MAX_STAGES = 64
 _RESERVED = (SOURCE, "capture", "upload", "download", "publish", "total")  # rows of the latency log
-_NAME = re.compile(r"\w[\w .-]{0,63}")  # names become folders, topics and parts of a row's name
+# Names become folders, topics and parts of a row's name. Some editors save an accent as a mark of its own.
+_NAME = re.compile(r"\w[\w\u0300-\u036f .-]{0,63}")
 
 Chain = tuple[Stage, ...]
 

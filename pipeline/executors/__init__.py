@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 
 import structlog
 
@@ -29,7 +30,9 @@ def open_backend(name: str) -> Backend:
     except BackendError as error:
         if name == "cuda":
             raise
-        structlog.get_logger().warning("no_gpu", backend="cpu", reason=str(error))
+        # Left unconfigured, as in a caller's own program, structlog would write to standard output.
+        output = None if structlog.is_configured() else structlog.PrintLogger(sys.stderr)
+        structlog.wrap_logger(output).warning("no_gpu", backend="cpu", reason=str(error))
         return CpuBackend()
 
 

@@ -102,7 +102,8 @@ def _compile(recipe: Recipe, sm: int) -> Binary:
         return compile_binary(recipe.build(), sm)
     except NO_COMPILER:
         raise BackendError(
-            "no CUDA compiler (NVVM and NVRTC): install the CUDA toolkit, or vidmill[cu12] or vidmill[cu13]"
+            "no CUDA compiler (NVVM and NVRTC): install the CUDA toolkit, "
+            "or run pip install '.[cu12]' or '.[cu13]' in the checkout"
         ) from None
     except Exception as error:
         if isinstance(recipe, UserRecipe):

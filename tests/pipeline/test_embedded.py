@@ -176,11 +176,17 @@ def test_a_closed_one_says_so(build):
 
 
 @pytest.mark.skipif(has_gpu(), reason="needs a machine with no GPU")
-def test_with_no_gpu_cuda_raises_and_auto_takes_the_cpu(monkeypatch):
+def test_with_no_gpu_cuda_raises_and_auto_takes_the_cpu(monkeypatch, capsys):
     monkeypatch.delenv("NUMBA_ENABLE_CUDASIM", raising=False)
     with pytest.raises(BackendError, match="no GPU"):
         Pipeline([GRAY], "cuda")
     assert_array_equal(Pipeline([GRAY]).process(IMAGE)["gray"], gray(IMAGE))
+    assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["gr\u00f6\u00dfe", "gro\u0308\u00dfe"])
+def test_a_name_may_have_an_accent_in_either_form(name):
+    assert list(Pipeline([GRAY | {"name": name}], "cpu").process(IMAGE)) == [name]
 
 
 def manual_example(number):
