@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from dataclasses import dataclass
 from functools import partial
 from types import FunctionType
 from typing import Annotated, Any, Literal
@@ -18,7 +17,7 @@ from stages.errors import ConfigError
 from stages.format import Format
 from stages.parameters import Parameters, parameters_of
 from stages.stage import Stage, Twin, require_one_size
-from stages.steps import Image, KernelStep, Step
+from stages.steps import Image, KernelStep, PixelStep, Step
 from stages.user_code import UserCode, blamed_on
 
 MAX_THREADS = 1024
@@ -151,19 +150,6 @@ class Custom(Stage, frozen=True):
             problem = f"{name} returned {found}; it must return {out.dtype} of shape {out.shape}"
             raise ConfigError(pointed(place_of(self.file.find("twin", name)), problem))
         return (result != 0).astype(np.uint8) * 255 if mask else result
-
-
-@dataclass(frozen=True)
-class PixelStep(KernelStep):
-    """A point step that fuses with nothing, so that the user sees its own time."""
-
-    @property
-    def takes_bits(self) -> bool:
-        return True
-
-    @property
-    def reads_once(self) -> bool:
-        return True
 
 
 def _read_only(image: np.ndarray) -> np.ndarray:

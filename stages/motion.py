@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 import cv2
 import numpy as np
 from msgspec import Meta
 
-from cuda_kernels.launch import Launch
 from cuda_kernels.motion import motion_launch
 from stages.format import Format
 from stages.stage import Stage, Twin, require_uint8
-from stages.steps import Image, Step
+from stages.steps import Image, PixelStep, Step
 
 
 class Motion(Stage, frozen=True):
@@ -55,24 +54,6 @@ class Motion(Stage, frozen=True):
         return motion
 
     def steps(self, out: Image, *images: Image) -> list[Step]:
-        return [MotionStep(images, out, self.rate, self.threshold)]
-
-
-@dataclass(frozen=True)
-class MotionStep(Step):
-    rate: float
-    threshold: float
-
-    @property
-    def takes_bits(self) -> bool:
-        return True
-
-    @property
-    def reads_once(self) -> bool:
-        return True
-
-    def launches(self) -> list[Launch]:
-        return [motion_launch(self.reads[0].surface, self.writes.surface, self.rate, self.threshold)]
-
-    def describe(self) -> str:
-        return "compare with the background, and update it"
+        build = partial(motion_launch, rate=self.rate, threshold=self.threshold)
+        label = "compare with the background, and update it"
+        return [PixelStep(images, out, label, lambda *ends: [build(*ends)])]

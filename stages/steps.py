@@ -84,6 +84,19 @@ class KernelStep(Step):
 
 
 @dataclass(frozen=True)
+class PixelStep(KernelStep):
+    """A step on single pixels that fuses with nothing, and so has its own latency row."""
+
+    @property
+    def takes_bits(self) -> bool:
+        return True
+
+    @property
+    def reads_once(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
 class PointStep(Step):
     """Operations on single pixels. A second image, if read, is each operation's `other`."""
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.bench.pixels import opencv_outputs
+from pipeline.bench.pixels import last_outputs, opencv_outputs
 from pipeline.plan import make_plan
 from stages.chain import read_chain
 from stages.format import Format
@@ -29,11 +29,7 @@ def run_frame(executor, image):
 
 
 def run(backend, stages, image, **options):
-    executor = backend.executor(plan_for(stages, image, **options), lanes=1)
-    try:
-        return run_frame(executor, image)
-    finally:
-        executor.close()
+    return last_outputs(backend, plan_for(stages, image, **options), [np.ascontiguousarray(image)])
 
 
 def assert_equals_opencv(backend, stages, image, within=0, **options):
