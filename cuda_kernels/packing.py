@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cuda_kernels.instructions import permute
+from cuda_kernels.instructions import permute, wrapping_mad
 from cuda_kernels.language import Quad, Words, device, load2, load4, store2, store4, unrolled
 
 
@@ -25,8 +25,18 @@ def widen(word: int) -> tuple[int, int]:
 
 
 @device
-def narrow(low: int, high: int) -> int:
-    return permute(low, high, 0x6420)
+def deal_bytes(word: int) -> tuple[int, int]:
+    """Bytes 0 and 2, and bytes 1 and 3, as pairs of 16 bits.
+
+    A multiply-add does half of it, because permutes share their pipe with minima and maxima.
+    """
+    odd = permute(word, 0, 0x4341)
+    return wrapping_mad(odd, -256, word), odd
+
+
+@device
+def interleave_bytes(even: int, odd: int) -> int:
+    return wrapping_mad(odd, 256, even)
 
 
 @device

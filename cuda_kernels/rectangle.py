@@ -10,7 +10,7 @@ from cuda_kernels.instructions import fmax, fmin, least_pair, most_pair
 from cuda_kernels.language import Words, device, registers, store4, unrolled
 from cuda_kernels.launch import Launch, Surface, Values, recipe
 from cuda_kernels.lines import float_passes, sliding
-from cuda_kernels.packing import narrow, transpose_pairs, widen
+from cuda_kernels.packing import deal_bytes, interleave_bytes, transpose_pairs
 from cuda_kernels.separable import Column, Pair, Passes, Tile, choose_tile, separable_launch, word_reader
 
 
@@ -65,32 +65,32 @@ def _byte_rectangle(tile: Tile, grows: bool) -> Passes:
 
     @device
     def read_columns(column: Column, j: int) -> Pair:
-        return widen(read_word(column, j))
+        return deal_bytes(read_word(column, j))
 
     @device
     def read_rows(line: Words, j: int) -> Pair:
-        return widen(line[j * channels])
+        return deal_bytes(line[j * channels])
 
     slide_down = sliding(extreme(grows, False), read_columns, tile.size[1], rows)
     slide_across = sliding(extreme(grows, False), read_rows, tile.size[0], run)
 
     @device
     def two_columns(pairs: Words) -> Pair:
-        return transpose_pairs(pairs[0] + pairs[1] * 256, pairs[2] + pairs[3] * 256)
+        return transpose_pairs(interleave_bytes(pairs[0], pairs[1]), interleave_bytes(pairs[2], pairs[3]))
 
     @device
     def down(column: Column, values: Words, shared: Words) -> None:
         first, second = registers(rows), registers(rows)
         slide_down(column, values, first, second)
         for strip in unrolled(rows // 4):
-            (a, b), (c, d) = two_columns(first + 4 * strip), two_columns(second + 4 * strip)
+            (a, c), (b, d) = two_columns(first + 4 * strip), two_columns(second + 4 * strip)
             store4(shared, strip * pitch, (a, b, c, d))
 
     @device
     def across(line: Words, values: Words, results: Words) -> None:
-        lower = registers(run)
-        slide_across(line, values, results, lower)
+        odd = registers(run)
+        slide_across(line, values, results, odd)
         for i in unrolled(run):
-            results[i] = narrow(results[i], lower[i])
+            results[i] = interleave_bytes(results[i], odd[i])
 
     return Passes(down, across)

@@ -114,16 +114,17 @@ def window_kernel(filter: Recipe, window: Window, float_results: bool) -> Functi
             barrier()
             if x < elements:
                 accumulate(tile + (first_tap + thread_index()), values, band, results)
+            elif band == bands - 1:
+                return
             band += 1
-        if x < elements:
-            for i in unrolled(rows):
-                results[i] = finish(results[i], values)
-            pitch = stride * result_bytes // value_bytes
-            corner = row_at(byte_at(out, x * result_bytes), top, pitch)
-            if top + (rows << paired) <= height:
-                store(corner, pitch, rows << paired, results)
-            else:
-                store(corner, pitch, height - top, results)
+        for i in unrolled(rows):
+            results[i] = finish(results[i], values)
+        pitch = stride * result_bytes // value_bytes
+        corner = row_at(byte_at(out, x * result_bytes), top, pitch)
+        if top + (rows << paired) <= height:
+            store(corner, pitch, rows << paired, results)
+        else:
+            store(corner, pitch, height - top, results)
 
     return windowed
 
