@@ -74,7 +74,10 @@ def stages():
             for size in ([3000, 1700], [5000, 2800])
             for way in ("nearest", "linear", "area")
         ),
-        {"op": "resize", "size": [700, 400], "interpolation": "area"},
+        *(
+            {"op": "resize", "size": size, "interpolation": "area"}
+            for size in ([700, 400], [100, 60], [16, 9])
+        ),
         {"op": "resize", "size": [7680, 4320]},
         {"op": "rotate", "degrees": 180},
     ):

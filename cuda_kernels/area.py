@@ -1,98 +1,201 @@
-"""Shrinking by area: each row of a pixel's box is summed and then the rows, rounding as OpenCV does."""
+"""Shrinking by area: each row of a pixel's box is summed and then the rows, rounding as OpenCV does.
+
+A thread makes a column of pixels. It sums each source row once, though two pixels may have a share of it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from cuda_kernels.bands import Taps
-from cuda_kernels.instructions import fadd, fmul, funnel, least, to_byte
-from cuda_kernels.language import Words, device, registers, unrolled
-from cuda_kernels.launch import Launch, Surface, Values, ceil_div
+from cuda_kernels.instructions import fadd, float_bits, fmul, funnel, least, to_byte
+from cuda_kernels.language import (
+    Function,
+    Words,
+    block_x,
+    block_y,
+    device,
+    kernel,
+    load2,
+    registers,
+    row_at,
+    shared_words,
+    thread_index,
+    unrolled,
+)
+from cuda_kernels.launch import Launch, Surface, Values, ceil_div, recipe, round_up
 from cuda_kernels.packing import byte, load_words
-from cuda_kernels.sampling import KEPT, Sampler, load_value, sampling_launches
+from cuda_kernels.sampling import THREADS, load_value, result_tile
 
-_MOST_UNROLLED = 64  # bytes of a row
-_MOST_ROWS = 8  # unrolled
-SumRow = Callable[[Words, Words, int, Words], None]  # (sums, source, offset, the column's entry)
+_MOST_REGISTERS = 160  # for one row of a box and its weights
+_SOURCE_ROWS, _SMALL_SOURCE_ROWS = 21, 11  # for each block, roughly
+_LOADS = 36  # that a thread has in flight
+_GOES_ON = -(1 << 31)  # in place of a next weight, on a source row that ends no result
+
+
+class Across(NamedTuple):
+    """Device functions that sum one row of a thread's box."""
+
+    prepare: Callable[[Words, Words], None]  # (mine, the column's entry)
+    fetch: Callable[[Words, Words, Words, Words], None]  # (held, the box's row, mine, the column's entry)
+    total: Callable[[Words, Words, Words], None]  # (sums, held, mine)
+    mine_words: int
+    held_words: int
+    most_rows: int  # to fetch at once
 
 
 def area_launches(source: Surface, out: Surface, columns: Taps, rows: Taps, gain: float) -> list[Launch]:
     # A byte read as a float is itself times 2^-149. Scaling by powers of two changes no rounding.
-    powers = (0, 0) if out.floats else (100, 49)
-    (across, wide), (down, tall) = (_table(*axis, gain) for axis in zip((columns, rows), powers, strict=True))
-    return sampling_launches(
-        source, out, (across, down), _area, wide, tall, taps=ceil_div(wide, 4) * max(tall, 4)
-    )
+    across_power, down_power = (0, 0) if out.floats else (100, 49)
+    block_rows = max((_SMALL_SOURCE_ROWS if out.small else _SOURCE_ROWS) * out.height // source.height, 1)
+    across, wide = _columns(columns, across_power)
+    tops, down = _lines(rows, down_power, block_rows)
+    rounds = ceil_div(down.shape[1], _across(out.channels, out.floats, wide).most_rows)
+    batch = ceil_div(down.shape[1], rounds)
+    down = np.pad(down, ((0, 0), (0, rounds * batch - down.shape[1]), (0, 0)), constant_values=_GOES_ON)
+    tables = (Values.of(table) for table in (across, tops, down))
+    sizes = rounds, float_bits(gain), source.height, source.pitch, out.width, out.height, out.pitch // 4
+    shrink = recipe(_area, out.channels, out.floats, wide, block_rows, batch, gain != 1)
+    grid = ceil_div(out.width, THREADS), len(down)
+    return [Launch(shrink, grid, THREADS, (source.buffer, out.buffer, *tables, *sizes))]
 
 
-def _table(taps: Taps, power: int, gain: float) -> tuple[Values, int]:
-    """The gain, then each position's first source pixel, count and weights; and the largest count."""
+def _columns(taps: Taps, power: int) -> tuple[np.ndarray, int]:
+    """For each result: its first source pixel, count and weights. Also the largest count."""
     counts = taps.weights.shape[1] - np.argmax(taps.weights[:, ::-1] > 0, axis=1)
     weights = np.ldexp(taps.weights[:, : counts.max()], power)
     entries = np.column_stack([taps.first, counts, weights.view(np.int32)]).astype(np.int32)
-    return Values.of(np.full(4, gain, np.float32), entries), int(counts.max())
+    return np.pad(entries, ((0, 0), (0, -entries.shape[1] % 4))), int(counts.max())
 
 
-def _by_values(channels: int, floats: bool) -> SumRow:
+def _lines(taps: Taps, power: int, block_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each block's first source row; and for each from there on, its weights in one result and the next."""
+    y, tap = np.nonzero(taps.weights)
+    row, weight = taps.first[y] + tap, np.ldexp(taps.weights[y, tap], power).view(np.int32)
+    block, ends = y // block_rows, np.diff(y, append=-1) != 0
+    tops = row[np.diff(block, prepend=-1) != 0]
+    line = row - tops[block]
+    again = (np.diff(line, prepend=-1) == 0) & (np.diff(block, prepend=-1) == 0)
+    next_weight = np.where(ends, np.roll(weight * again, -1), _GOES_ON)
+    table = np.full((len(tops), line.max() + 1, 2), _GOES_ON, np.int32)
+    table[block[~again], line[~again]] = np.column_stack([weight, next_weight])[~again]
+    return tops.astype(np.int32), table
+
+
+@cache
+def _across(channels: int, floats: bool, wide: int) -> Across:
+    unrolled_sum = _by_words(channels, floats, wide)
+    fits = unrolled_sum.mine_words + unrolled_sum.held_words <= _MOST_REGISTERS
+    return unrolled_sum if fits else _by_values(channels, floats)
+
+
+def _by_values(channels: int, floats: bool) -> Across:
     @device
-    def sum_row(sums: Words, source: Words, at: int, column: Words) -> None:
-        weight, count = column + 2, column[1]
+    def prepare(mine: Words, column: Words) -> None:
+        mine[0], mine[1] = column[0], column[1]
+
+    @device
+    def fetch(held: Words, row: Words, mine: Words, column: Words) -> None:
+        at, weight, count = 0 if floats else mine[0] * channels & 3, column + 2, mine[1]
         for c in unrolled(channels):
-            sums[c] = 0
+            held[c] = 0
         while count:
             for c in unrolled(channels):
-                sums[c] = fadd(sums[c], fmul(load_value(source, at + c, floats), weight[0]))
+                held[c] = fadd(held[c], fmul(load_value(row, at + c, floats), weight[0]))
             at, weight, count = at + channels, weight + 1, count - 1
 
-    return sum_row
+    @device
+    def total(sums: Words, held: Words, mine: Words) -> None:
+        for c in unrolled(channels):
+            sums[c] = held[c]
+
+    return Across(prepare, fetch, total, 2, channels, 1)
 
 
-def _by_words(channels: int, wide: int) -> SumRow:
-    words = ceil_div(wide * channels, 4)
-    loaded = words + 1
+def _by_words(channels: int, floats: bool, wide: int) -> Across:
+    entry, count = round_up(2 + wide, 4), wide * channels
+    loaded = count if floats else ceil_div(count + 3, 4)
 
     @device
-    def sum_row(sums: Words, source: Words, at: int, column: Words) -> None:
-        held, start, end = registers(loaded), source + (at >> 2), (at & 3) + column[1] * channels
+    def prepare(mine: Words, column: Words) -> None:
+        load_words(mine, column, entry)
+
+    @device
+    def fetch(held: Words, row: Words, mine: Words, column: Words) -> None:
+        """What is past the box has no weight, so it may be any byte, but not any float."""
         for w in unrolled(loaded):
-            held[w] = start[w] if w == 0 or 4 * w < end else 0
-        for w in unrolled(words):
-            held[w] = funnel(held[w], held[w + 1], 8 * (at & 3))
-        for i in unrolled(wide * channels):
-            product = fmul(byte(held[i // 4], i % 4), column[2 + i // channels])
+            if floats:
+                held[w] = row[w] if w // channels < mine[1] else 0
+            elif w == 0 or 4 * w < (mine[0] * channels & 3) + mine[1] * channels:
+                held[w] = row[w]
+
+    @device
+    def total(sums: Words, held: Words, mine: Words) -> None:
+        if not floats:
+            for w in unrolled(loaded):
+                held[w] = funnel(held[w], held[w + 1] if w + 1 < loaded else 0, 8 * (mine[0] * channels & 3))
+        for i in unrolled(count):
+            product = fmul(held[i] if floats else byte(held[i // 4], i % 4), mine[2 + i // channels])
             sums[i % channels] = product if i < channels else fadd(sums[i % channels], product)
 
-    return sum_row
+    return Across(prepare, fetch, total, entry, loaded, max(_LOADS // loaded, 1))
 
 
-def _area(channels: int, floats: bool, wide: int, tall: int) -> Sampler:
-    by_words = not floats and wide * channels <= _MOST_UNROLLED
-    sum_row = _by_words(channels, wide) if by_words else _by_values(channels, floats)
-    each, entry = unrolled if tall <= _MOST_ROWS else range, 2 + wide
-    held_words = entry if by_words else 1
+@cache
+def _area(channels: int, floats: bool, wide: int, rows: int, batch: int, scaled: bool) -> Function:
+    prepare, fetch, total, mine_words, line_words, _ = _across(channels, floats, wide)
+    tile_words, put, store = result_tile(channels, floats, rows)
+    entry, held_words = round_up(2 + wide, 4), batch * line_words
 
-    @device
+    @kernel(THREADS)
     def area(
-        pixel: Words, source: Words, pitch: int, columns: Words, rows: Words, x: int, y: int, width: int
+        source: Words,
+        out: Words,
+        columns: Words,
+        tops: Words,
+        lines: Words,
+        rounds: int,
+        gain: int,
+        source_height: int,
+        pitch: int,
+        width: int,
+        height: int,
+        words: int,
     ) -> None:
-        column, row = columns + (4 + x * entry), rows + (4 + y * (2 + tall))
-        sums, next_line, held = pixel + KEPT, pixel + (KEPT + 4), registers(held_words)
-        load_words(held, column, held_words)
+        tile, mine, held = shared_words(tile_words), registers(mine_words), registers(held_words)
+        sums, pixel = registers(channels), registers(channels)
+        column = columns + least(block_x() * THREADS + thread_index(), width - 1) * entry
+        prepare(mine, column)
         for c in unrolled(channels):
             pixel[c] = 0
-        for j in each(tall):
-            # Few rows but the last have no weight. Reading them anyway keeps loads from waiting on a branch.
-            if (by_words and j < tall - 1) or j < row[1]:
-                line = row[0] + least(j, row[1] - 1)
-                if j > 0 or line + 1 != next_line[0]:  # the pixel above often ends on this one's first row
-                    sum_row(sums, source, line * pitch + held[0] * channels, held if by_words else column)
-                next_line[0] = line + 1
+        boxes = source + (mine[0] * channels if floats else mine[0] * channels >> 2)
+        line, top, row = lines + 2 * batch * rounds * block_y(), tops[block_y()], 0
+        while rounds:
+            for k in unrolled(batch):
+                fetch(
+                    held + k * line_words,
+                    row_at(boxes, least(top + k, source_height - 1), pitch),
+                    mine,
+                    column,
+                )
+            for k in unrolled(batch):
+                weight, next_weight = load2(line, 2 * k)
+                total(sums, held + k * line_words, mine)
                 for c in unrolled(channels):
-                    pixel[c] = fadd(pixel[c], fmul(sums[c], row[2 + j]))
-        for c in unrolled(channels):
-            mean = fmul(pixel[c], rows[0])
-            pixel[c] = mean if floats else to_byte(mean)
+                    pixel[c] = fadd(pixel[c], fmul(sums[c], weight))
+                if next_weight != _GOES_ON:
+                    for c in unrolled(channels):
+                        mean = fmul(pixel[c], gain) if scaled else pixel[c]
+                        pixel[c] = mean if floats else to_byte(mean)
+                    put(tile, row, pixel)
+                    row += 1
+                    for c in unrolled(channels):
+                        pixel[c] = fmul(sums[c], next_weight) if not floats or next_weight else 0
+            line, top, rounds = line + 2 * batch, top + batch, rounds - 1
+        store(out, tile, height, words)
 
     return area

@@ -1,10 +1,9 @@
 """The skeleton for operations that compute each pixel from anywhere in the source: resizes and remaps.
 
 A sampler is a device function `(pixel, source, pitch, first, second, x, y, width)`. It fills the registers
-`pixel` with the channels of the result at (x, y), from two tables of its own. From `KEPT` on they start as
-zeros and carry over to the pixel below. Offsets into the source, and `pitch`, count values. Neighbouring
-threads take neighbouring pixels, so that their loads coalesce, and the results pass through shared memory to
-leave as vectors.
+`pixel` with the channels of the result at (x, y), from two tables of its own. Offsets into the source,
+and `pitch`, count values. Neighbouring threads take neighbouring pixels, so that their loads coalesce, and
+the results pass through shared memory to leave as vectors.
 """
 
 from __future__ import annotations
@@ -34,8 +33,7 @@ from cuda_kernels.language import (
 )
 from cuda_kernels.launch import Launch, Recipe, Surface, Values, ceil_div, recipe
 
-_THREADS = 128
-KEPT, _REGISTERS = 4, 9
+THREADS = 128
 Sampler = Callable[[Words, Words, int, Words, Words, int, int, int], None]
 
 
@@ -51,10 +49,10 @@ def sampling_launches(
     size = pixel_bytes(out)
     rows = max(1, min((32 if size == 1 else 16) // taps, 8))  # a thread's: enough to keep its loads in flight
     sampler = recipe(factory, out.channels, out.floats, *args)
-    grid = ceil_div(out.width, _THREADS), ceil_div(out.height, rows)
+    grid = ceil_div(out.width, THREADS), ceil_div(out.height, rows)
     sizes = (source.padded_width * source.channels, out.width, out.height, out.pitch // 4)
     kernel = recipe(_sampling, sampler, out.channels, out.floats, rows)
-    return [Launch(kernel, grid, _THREADS, (source.buffer, out.buffer, *tables, *sizes))]
+    return [Launch(kernel, grid, THREADS, (source.buffer, out.buffer, *tables, *sizes))]
 
 
 @device
@@ -80,14 +78,40 @@ def blend_floats(corners: Quad, left: int, right: int, upper: int, lower: int) -
     return fma(top, upper, fmul(bottom, lower))
 
 
+def result_tile(
+    channels: int, floats: bool, rows: int
+) -> tuple[int, Callable[..., None], Callable[..., None]]:
+    """A block's results in shared memory: their words, and device functions to put one and to store all."""
+    row_words = THREADS * channels // (1 if floats else 4)
+    tile_words = rows * row_words
+    rounds = ceil_div(tile_words, 4 * THREADS)
+
+    @device
+    def put(tile: Words, row: int, pixel: Words) -> None:
+        for c in unrolled(channels):
+            at = (row * THREADS + thread_index()) * channels + c
+            if floats:
+                tile[at] = pixel[c]
+            else:
+                store_byte(tile, at, pixel[c])
+
+    @device
+    def store(out: Words, tile: Words, height: int, words: int) -> None:
+        barrier()
+        for i in unrolled(rounds):
+            word = 4 * (i * THREADS + thread_index())
+            across, y = block_x() * row_words + word % row_words, block_y() * rows + word // row_words
+            if word < tile_words and across < words and y < height:
+                store4(out, y * words + across, load4(tile, word))
+
+    return tile_words, put, store
+
+
 @cache
 def _sampling(sampler: Recipe, channels: int, floats: bool, rows: int) -> Function:
-    sample = sampler.build()
-    row_words = _THREADS * channels // (1 if floats else 4)
-    tile_words = rows * row_words
-    rounds = ceil_div(tile_words, 4 * _THREADS)
+    sample, (tile_words, put, store) = sampler.build(), result_tile(channels, floats, rows)
 
-    @kernel(_THREADS)
+    @kernel(THREADS)
     def sampling(
         source: Words,
         out: Words,
@@ -98,23 +122,11 @@ def _sampling(sampler: Recipe, channels: int, floats: bool, rows: int) -> Functi
         height: int,
         words: int,
     ) -> None:
-        tile, pixel = shared_words(tile_words), registers(_REGISTERS)
-        for i in unrolled(_REGISTERS):
-            pixel[i] = 0
-        x, top = least(block_x() * _THREADS + thread_index(), width - 1), block_y() * rows
+        tile, pixel = shared_words(tile_words), registers(channels)
+        x, top = least(block_x() * THREADS + thread_index(), width - 1), block_y() * rows
         for row in unrolled(rows):
             sample(pixel, source, pitch, first, second, x, least(top + row, height - 1), width)
-            for c in unrolled(channels):
-                at = (row * _THREADS + thread_index()) * channels + c
-                if floats:
-                    tile[at] = pixel[c]
-                else:
-                    store_byte(tile, at, pixel[c])
-        barrier()
-        for i in unrolled(rounds):
-            word = 4 * (i * _THREADS + thread_index())
-            across, y = block_x() * row_words + word % row_words, top + word // row_words
-            if word < tile_words and across < words and y < height:
-                store4(out, y * words + across, load4(tile, word))
+            put(tile, row, pixel)
+        store(out, tile, height, words)
 
     return sampling

@@ -45,6 +45,21 @@ def test_resize(kernels, interpolation, channels, dtype):
     assert_each_equals_opencv(kernels, stages, noise(42, 12, channels, dtype))
 
 
+@pytest.mark.parametrize(("channels", "dtype"), KINDS)
+def test_area_over_several_blocks_and_with_boxes_too_wide_for_registers(kernels, channels, dtype):
+    assert_each_equals_opencv(
+        kernels, [resize([7, 29], "area"), resize([8, 36], "area")], noise(9, 37, channels, dtype)
+    )
+    assert_each_equals_opencv(kernels, [resize([2, 2], "area")], noise(333, 5, channels, dtype))
+
+
+def test_area_keeps_a_nan_to_the_boxes_that_hold_it(kernels):
+    image = noise(10, 10, 1, "float32")
+    image[4, 4] = image[0, 0] = np.nan
+    found = run(kernels, [resize([4, 4], "area")], image)["resize"]
+    assert np.argwhere(np.isnan(found)).tolist() == [[0, 0], [1, 1]]
+
+
 def test_linear_keeps_pixel_centres(kernels):
     assert run(kernels, [resize([4, 1])], np.array([[0, 100]], np.uint8))["resize"].tolist() == [
         [0, 25, 75, 100]
@@ -93,11 +108,14 @@ def test_moves_at_many_sizes(gpu, channels, dtype):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("channels", [1, 3, 4])
 @pytest.mark.parametrize("interpolation", ["nearest", "linear", "area"])
 def test_resize_at_many_sizes(gpu, interpolation, channels):
     rng = np.random.default_rng(4)
-    stages = [resize(size, interpolation) for size in ([1920, 1080], [640, 480], [384, 216], [4000, 2500])]
+    stages = [
+        resize(size, interpolation)
+        for size in ([1920, 1080], [640, 480], [384, 216], [100, 60], [3000, 1700], [4000, 2500])
+    ]
     assert_each_equals_opencv(gpu, stages, noise(3840, 2160, channels))
     for size in rng.integers(1, 600, (8, 2)):
         stages = [resize(new, interpolation) for new in rng.integers(1, 600, (6, 2))]
