@@ -131,6 +131,7 @@ class FrameLoop:
             self._drain()
             self.executor.reset()
             self._epoch = frame.epoch
+        self.executor.head_start(frame.image)
         reservation = self._publisher.reserve(self.executor.plan.outputs)
         self.executor.submit(frame.image, reservation.into)
         self._flying.append((frame, reservation))

@@ -45,6 +45,9 @@ class Executor:
     plan: Plan
     lanes: int  # the most frames that may be in flight
 
+    def head_start(self, frame: np.ndarray) -> None:
+        """Begin work on the frame of the next `submit`, while the caller finds arrays for its outputs."""
+
     def submit(self, frame: np.ndarray, into: Mapping[str, np.ndarray]) -> None:
         """Start a frame, and download the outputs named in `into`: any of the plan's, or none.
 

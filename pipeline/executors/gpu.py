@@ -124,6 +124,7 @@ class CudaExecutor(Executor):
         self._shared = Shared(self._gpu, plan)
         self._idle = deque(Lane(backend, plan, self._shared) for _ in range(lanes))
         self._busy: deque[tuple[Lane, Any, Mapping[str, Any]]] = deque()
+        self._started = False
         self.mapped = _maps_input(plan, memory, self._gpu.integrated)
         self._shared.load_values(plan, self._idle[0].stream)
         self.reset()
@@ -136,7 +137,7 @@ class CudaExecutor(Executor):
     def next_lane(self) -> Lane:
         return self._idle[0]
 
-    def submit(self, frame: Any, into: Mapping[str, Any]) -> None:
+    def head_start(self, frame: Any) -> None:
         self._gpu.use()
         lane = self._idle[0]
         lane.stream.record(lane.start)
@@ -147,6 +148,12 @@ class CudaExecutor(Executor):
         if self._shared.state and self._busy:
             lane.stream.follow(self._busy[-1][0].end)
         lane.stream.launch(lane.graph)
+        self._started = True
+
+    def submit(self, frame: Any, into: Mapping[str, Any]) -> None:
+        if not self._started:
+            self.head_start(frame)
+        lane, self._started = self._idle[0], False
         for name, array in into.items():
             lane.download(name, array)
         lane.stream.record(lane.end)
