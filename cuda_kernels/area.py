@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cuda_kernels.bands import Taps
-from cuda_kernels.instructions import fadd, float_bits, fmul, funnel, least, to_byte
+from cuda_kernels.instructions import fadd, float_bits, fmul, funnel, least, to_byte, to_float
 from cuda_kernels.language import (
     Function,
     Words,
@@ -27,13 +27,14 @@ from cuda_kernels.language import (
     thread_index,
     unrolled,
 )
-from cuda_kernels.launch import Launch, Surface, Values, ceil_div, recipe, round_up
+from cuda_kernels.launch import Buffer, Launch, Surface, Values, ceil_div, recipe, round_up
 from cuda_kernels.packing import byte, load_words
 from cuda_kernels.sampling import THREADS, load_value, result_tile
 
 _MOST_REGISTERS = 160  # for one row of a box and its weights
 _SOURCE_ROWS, _SMALL_SOURCE_ROWS = 21, 11  # for each block, roughly
 _LOADS = 36  # that a thread has in flight
+_LARGE_BOX, _LONG_ROW = 1024, 16  # pixels, from which the rows are summed first
 _GOES_ON = -(1 << 31)  # in place of a next weight, on a source row that ends no result
 
 
@@ -49,33 +50,57 @@ class Across(NamedTuple):
 
 
 def area_launches(source: Surface, out: Surface, columns: Taps, rows: Taps, gain: float) -> list[Launch]:
-    # A byte read as a float is itself times 2^-149. Scaling by powers of two changes no rounding.
-    across_power, down_power = (0, 0) if out.floats else (100, 49)
-    block_rows = max((_SMALL_SOURCE_ROWS if out.small else _SOURCE_ROWS) * out.height // source.height, 1)
-    across, wide = _columns(columns, across_power)
-    tops, down = _lines(rows, down_power, block_rows)
-    rounds = ceil_div(down.shape[1], _across(out.channels, out.floats, wide).most_rows)
+    """A gain other than 1 goes with whole factors, whose weights are all 1."""
+    # A byte read as a float is itself times 2^-149. Scaling by powers of two changes no rounding, and
+    # without it a sum of bytes stays an integer, as it does in OpenCV for whole factors.
+    across_power, down_power = (0, 0) if source.floats or gain != 1 else (100, 49)
+    columns = Taps(columns.first, np.ldexp(columns.weights, across_power))
+    rows = Taps(rows.first, np.ldexp(rows.weights, down_power))
+    wide, tall = source.width // out.width, source.height // out.height
+    if wide < _LONG_ROW or wide * tall < _LARGE_BOX:
+        return [_launch(source, out, columns, rows, gain)]
+    # A thumbnail has too few pixels to fill a GPU, so its rows' sums get a launch and a frame of their own.
+    pitch = 4 * out.padded_width * out.channels
+    buffer = Buffer(f"{out.buffer.name}/sums", pitch * source.height, image=True)
+    sums = Surface(buffer, out.width, source.height, out.channels, True, pitch)
+    return [
+        _launch(source, sums, columns, _unchanged(source.height), 1),
+        _launch(sums, out, _unchanged(out.width), rows, gain),
+    ]
+
+
+def _unchanged(size: int) -> Taps:
+    return Taps(np.arange(size), np.ones((size, 1), np.float32))
+
+
+def _launch(source: Surface, out: Surface, columns: Taps, rows: Taps, gain: float) -> Launch:
+    across, wide = _columns(columns)
+    most_rows = _across(out.channels, source.floats, wide).most_rows
+    source_rows = min(_SMALL_SOURCE_ROWS if out.small else _SOURCE_ROWS, 3 * most_rows)
+    block_rows = max(source_rows * out.height // source.height, 1)
+    tops, down = _lines(rows, block_rows)
+    rounds = ceil_div(down.shape[1], most_rows)
     batch = ceil_div(down.shape[1], rounds)
     down = np.pad(down, ((0, 0), (0, rounds * batch - down.shape[1]), (0, 0)), constant_values=_GOES_ON)
     tables = (Values.of(table) for table in (across, tops, down))
     sizes = rounds, float_bits(gain), source.height, source.pitch, out.width, out.height, out.pitch // 4
-    shrink = recipe(_area, out.channels, out.floats, wide, block_rows, batch, gain != 1)
+    shrink = recipe(_area, out.channels, source.floats, out.floats, wide, block_rows, batch, gain != 1)
     grid = ceil_div(out.width, THREADS), len(down)
-    return [Launch(shrink, grid, THREADS, (source.buffer, out.buffer, *tables, *sizes))]
+    return Launch(shrink, grid, THREADS, (source.buffer, out.buffer, *tables, *sizes))
 
 
-def _columns(taps: Taps, power: int) -> tuple[np.ndarray, int]:
+def _columns(taps: Taps) -> tuple[np.ndarray, int]:
     """For each result: its first source pixel, count and weights. Also the largest count."""
     counts = taps.weights.shape[1] - np.argmax(taps.weights[:, ::-1] > 0, axis=1)
-    weights = np.ldexp(taps.weights[:, : counts.max()], power)
+    weights = taps.weights[:, : counts.max()]
     entries = np.column_stack([taps.first, counts, weights.view(np.int32)]).astype(np.int32)
     return np.pad(entries, ((0, 0), (0, -entries.shape[1] % 4))), int(counts.max())
 
 
-def _lines(taps: Taps, power: int, block_rows: int) -> tuple[np.ndarray, np.ndarray]:
+def _lines(taps: Taps, block_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Each block's first source row; and for each from there on, its weights in one result and the next."""
     y, tap = np.nonzero(taps.weights)
-    row, weight = taps.first[y] + tap, np.ldexp(taps.weights[y, tap], power).view(np.int32)
+    row, weight = taps.first[y] + tap, taps.weights[y, tap].view(np.int32)
     block, ends = y // block_rows, np.diff(y, append=-1) != 0
     tops = row[np.diff(block, prepend=-1) != 0]
     line = row - tops[block]
@@ -146,10 +171,13 @@ def _by_words(channels: int, floats: bool, wide: int) -> Across:
 
 
 @cache
-def _area(channels: int, floats: bool, wide: int, rows: int, batch: int, scaled: bool) -> Function:
+def _area(
+    channels: int, floats: bool, float_results: bool, wide: int, rows: int, batch: int, scaled: bool
+) -> Function:
     prepare, fetch, total, mine_words, line_words, _ = _across(channels, floats, wide)
-    tile_words, put, store = result_tile(channels, floats, rows)
+    tile_words, put, store = result_tile(channels, float_results, rows)
     entry, held_words = round_up(2 + wide, 4), batch * line_words
+    integers = scaled and not float_results
 
     @kernel(THREADS)
     def area(
@@ -186,11 +214,12 @@ def _area(channels: int, floats: bool, wide: int, rows: int, batch: int, scaled:
                 weight, next_weight = load2(line, 2 * k)
                 total(sums, held + k * line_words, mine)
                 for c in unrolled(channels):
-                    pixel[c] = fadd(pixel[c], fmul(sums[c], weight))
+                    pixel[c] = pixel[c] + sums[c] if integers else fadd(pixel[c], fmul(sums[c], weight))
                 if next_weight != _GOES_ON:
                     for c in unrolled(channels):
-                        mean = fmul(pixel[c], gain) if scaled else pixel[c]
-                        pixel[c] = mean if floats else to_byte(mean)
+                        box = to_float(pixel[c]) if integers else pixel[c]
+                        mean = fmul(box, gain) if scaled else box
+                        pixel[c] = mean if float_results else to_byte(mean)
                     put(tile, row, pixel)
                     row += 1
                     for c in unrolled(channels):

@@ -55,7 +55,10 @@ class Crop(Stage, frozen=True):
 
 
 class Resize(Stage, frozen=True):
-    """The input at `size`, or at its own size times `scale`, rounded. Only `nearest` keeps a mask a mask."""
+    """The input at `size`, or at its own size times `scale`, rounded. Only `nearest` keeps a mask a mask.
+
+    As in OpenCV, `area` by whole factors can overflow where over 8.4 million 8-bit pixels become one.
+    """
 
     op = "resize"
     equals = "cv2.resize(image, size)"

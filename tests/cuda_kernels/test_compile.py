@@ -46,6 +46,7 @@ VARIANTS = {
         f"resize {way}": (COLOUR, [{"op": "resize", "size": [301, 203], "interpolation": way}])
         for way in ("nearest", "linear", "area")
     },
+    "a thumbnail": (COLOUR, [{"op": "resize", "size": [4, 3], "interpolation": "area"}]),
     "enlarging": (COLOUR, [{"op": "resize", "size": [960, 720]}]),
     **{space: (Format.raw(space, 640, 480), [{"op": "gray"}]) for space in RAW_CHANNELS},
 }

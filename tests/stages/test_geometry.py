@@ -46,11 +46,13 @@ def test_resize(kernels, interpolation, channels, dtype):
 
 
 @pytest.mark.parametrize(("channels", "dtype"), KINDS)
-def test_area_over_several_blocks_and_with_boxes_too_wide_for_registers(kernels, channels, dtype):
+def test_area_over_several_blocks_and_with_very_large_boxes(kernels, channels, dtype):
     assert_each_equals_opencv(
         kernels, [resize([7, 29], "area"), resize([8, 36], "area")], noise(9, 37, channels, dtype)
     )
-    assert_each_equals_opencv(kernels, [resize([2, 2], "area")], noise(333, 5, channels, dtype))
+    assert_each_equals_opencv(
+        kernels, [resize([2, 2], "area"), resize([1, 1], "area")], noise(333, 5, channels, dtype)
+    )
 
 
 def test_area_keeps_a_nan_to_the_boxes_that_hold_it(kernels):
@@ -114,9 +116,36 @@ def test_resize_at_many_sizes(gpu, interpolation, channels):
     rng = np.random.default_rng(4)
     stages = [
         resize(size, interpolation)
-        for size in ([1920, 1080], [640, 480], [384, 216], [100, 60], [3000, 1700], [4000, 2500])
+        for size in (
+            [1920, 1080],
+            [640, 480],
+            [384, 216],
+            [100, 60],
+            [16, 9],
+            [7, 5],
+            [3000, 1700],
+            [4000, 2500],
+        )
     ]
     assert_each_equals_opencv(gpu, stages, noise(3840, 2160, channels))
     for size in rng.integers(1, 600, (8, 2)):
         stages = [resize(new, interpolation) for new in rng.integers(1, 600, (6, 2))]
         assert_each_equals_opencv(gpu, stages, noise(*size, channels))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("channels", "dtype"), KINDS)
+def test_random_thumbnails(gpu, channels, dtype):
+    rng = np.random.default_rng(channels)
+    for size in [(1280, 720), *rng.integers(300, 1500, (2, 2))]:
+        stages = [resize(new, "area") for new in [(16, 9), *rng.integers(1, 24, (2, 2))]]
+        assert_each_equals_opencv(gpu, stages, noise(*size, channels, dtype))
+
+
+@pytest.mark.gpu
+def test_area_sums_boxes_that_float32_would_round(gpu):
+    stages = [resize(size, "area") for size in ([1, 1], [2, 1], [4, 3], [5, 4])]
+    for seed in range(3):  # every mean is close to a tie
+        image = np.random.default_rng(seed).integers(200, 202, (1080, 1920, 3), np.uint8)
+        assert_each_equals_opencv(gpu, stages, image)
+    assert_each_equals_opencv(gpu, stages, noise(4000, 3000) | 192)
