@@ -29,7 +29,7 @@ def time_checkout(checkout, jobs, multiprocessors):
         input=pickle.dumps(({name: tuple(each) for name, each in jobs.items()}, multiprocessors)),
         stdout=subprocess.PIPE,
         cwd=checkout,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(checkout), str(HERE)])},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(checkout), str(HERE), *sys.path])},
     )
     if done.returncode:
         sys.exit(f"timing {checkout} failed, with the error above")

@@ -6,6 +6,7 @@ It gives a frame's age as it is published (`total`) and as a subscriber borrows 
 CPU time and wake-ups for each frame. With --against, another checkout's daemon takes turns with this one's.
 """
 
+import os
 import time
 from pathlib import Path
 
@@ -34,7 +35,8 @@ def measure(checkout: Path, backend: str, cameras: int, fps: float, seconds: flo
     with Rig() as rig, rig.subscribe("blobs", "cam0") as subscriber:
         source = {"uri": "demo:64x48", "fps": fps}
         configs = [rig.config(STAGES, source, f"cam{number}") for number in range(cameras)]
-        pid = rig.start(*configs, backend=backend, env={"PYTHONPATH": str(checkout)}).process.pid
+        path = os.pathsep.join([str(checkout), rig.env["PYTHONPATH"]])
+        pid = rig.start(*configs, backend=backend, env={"PYTHONPATH": path}).process.pid
         while subscriber.recv(120).seq < min(KEPT_FRAMES, 10 * fps):
             pass
         ages_ms, before = [], scheduled(pid)
