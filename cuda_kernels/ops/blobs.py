@@ -35,14 +35,15 @@ from cuda_kernels.dialect.language import (
     unrolled,
 )
 from cuda_kernels.launch import Buffer, Element, Launch, Surface, Values, ceil_div, recipe
-from cuda_kernels.ops import levels
-from cuda_kernels.ops.blob_statistics import AREA, STATISTICS, SUM_X, label_tiles, statistics_of, sum_pieces
+from cuda_kernels.ops import blob_tiles, levels
+from cuda_kernels.ops.blob_statistics import AREA, STATISTICS, SUM_X, statistics_of, sum_pieces
 from cuda_kernels.skeletons.components import NODES, SEAM_PIXELS, THREADS, TILE_ROWS, TILE_WORDS, join_tiles
 from cuda_kernels.skeletons.point import point_launch
 from cuda_kernels.skeletons.reduce import BINS, is_last_block, scanner
 
 _LAST = (1 << 30) - 1
 _DIGITS = BINS  # also the threads of a block that selects
+_FEW_WORDS = 2 * _DIGITS  # a key for each of them
 _ROW_WORDS = 10  # x, y, width, height, area, a gap, and two float64
 _scan = scanner(1)
 
@@ -75,7 +76,12 @@ def blob_launches(
     top = min((32 * words).bit_length() - 1, 24) // 8 * 8  # the highest byte in which keys can differ
     selecting = statistics, roots, limits, counts, keys, short, kept, table.buffer, keep, shares, top, *layout
     launches += [
-        Launch(recipe(label_tiles), tiles, THREADS, (mask.buffer, *lists, *size, int(diagonal))),
+        Launch(
+            recipe(blob_tiles.label_tiles),
+            tiles,
+            blob_tiles.THREADS,
+            (mask.buffer, *lists, *size, int(diagonal)),
+        ),
         Launch(recipe(join_tiles, diagonal), tiles, SEAM_PIXELS, (mask.buffer, parents, *size)),
         Launch(recipe(sum_pieces), (blocks, 1), THREADS, (*lists, blocks, *layout)),
         Launch(recipe(_select), (shares, 1), _DIGITS, selecting),
@@ -156,7 +162,7 @@ def _make_keys(
 
 
 def _select() -> Function:
-    """Leaves the keys of the table's blobs in `kept`, and writes their rows if it has a thread for each.
+    """Writes the table's rows if it has a thread for each, and otherwise leaves their keys in `kept`.
 
     `counts` are of pieces, of blocks that are done, and of the blobs that those found.
     """
@@ -199,11 +205,13 @@ def _select() -> Function:
             while i < count:
                 store2(mine, 2 * i, (load_volatile(short, 2 * i), load_volatile(short, 2 * i + 1)))
                 i += _DIGITS
-        _keep_largest(mine, count, found, kept, keep, top)
+        few = shared_words(_FEW_WORDS)
+        best = few if keep <= _DIGITS else kept
+        _keep_largest(mine, count, found, best, keep, top)
         if thread_index() == 0:
             table[keep * _ROW_WORDS], counts[0], counts[2] = found, 0, 0
         if keep <= _DIGITS:
-            _write_row(table, kept, least(found, keep), thread_index(), statistics, pitch, diagonal)
+            _write_row(table, few, least(found, keep), thread_index(), statistics, pitch, diagonal)
 
     return select
 

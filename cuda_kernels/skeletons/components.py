@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from cuda_kernels.dialect.instructions import funnel, highest_bit
+from cuda_kernels.dialect.instructions import funnel, highest_bit, most
 from cuda_kernels.dialect.language import (
     Function,
     Quad,
@@ -49,11 +49,10 @@ def below(bits: int, bit: int) -> int:
 
 @device
 def word_at(mask: Words, column: int, row: int, width: int, height: int) -> int:
-    """Zero outside the frame, padding included."""
-    if column < 0 or row < 0 or 32 * column >= width or row >= height:
-        return 0
-    bits, valid = mask[row * (width + 31 >> 5) + column], width - 32 * column
-    return bits if valid >= 32 else below(bits, valid)
+    """Zero outside the frame, padding included. It has no branch, so that several loads overlap."""
+    inside = (column >= 0) & (row >= 0) & (32 * column < width) & (row < height)
+    valid = funnel(-1, 0, most(32 * column + 32 - width, 0) if inside else 32)
+    return mask[row * (width + 31 >> 5) + column if inside else 0] & valid
 
 
 @device
@@ -82,12 +81,18 @@ def find(forest: Forest, node: int) -> int:
 
 @device
 def unite(forest: Forest, a: int, b: int) -> None:
-    a, b = find(forest, a), find(forest, b)
+    """Both nodes climb at once, so that their waits for memory overlap, until they meet or one is linked."""
+    a, b = _parent(forest, a), _parent(forest, b)
     while a != b:
         if a < b:
             a, b = b, a
-        seen = compare_and_swap(forest[0], a, a, b)
-        a = b if seen == a else find(forest, seen)
+        parent = compare_and_swap(forest[0], a, a, b)
+        if parent == a:
+            return
+        grandparent, b = _parent(forest, parent), _parent(forest, b)
+        if grandparent != parent:
+            atomic_min(forest[0], a, grandparent)
+        a = grandparent
 
 
 @device
