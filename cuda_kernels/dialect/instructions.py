@@ -19,6 +19,12 @@ def permute(low: int, high: int, picks: int) -> int:
     return top << 24 | b[picks >> 8 & 7] << 16 | b[picks >> 4 & 7] << 8 | b[picks & 7]
 
 
+@instruction("prmt.b32 $0, $1, 0, 0xBA98;")
+def spread_signs(word: int) -> int:
+    """Each byte becomes 255 if its top bit is set, and 0 if not."""
+    return wrap((word >> 7 & 0x01010101) * 255)
+
+
 @instruction("shf.r.clamp.b32 $0, $1, $2, $3;")
 def funnel(low: int, high: int, shift: int) -> int:
     """The 32 bits of `high` and `low` that start at bit `shift`, from 0 to 32."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cuda_kernels.dialect.instructions import permute, wrapping_mad
+from cuda_kernels.dialect.instructions import permute, spread_signs, wrapping_mad
 from cuda_kernels.dialect.language import Quad, Words, device, load2, load4, store2, store4, unrolled
 
 
@@ -64,18 +64,14 @@ def transpose_bytes(a: int, b: int, c: int, d: int) -> Quad:
 
 
 @device
-def _spread_nibble(bits: int) -> int:
-    return ((bits & 15) * 0x204081 & 0x01010101) * 255
-
-
-@device
 def spread_bits(bits: int) -> Quad:
-    """The low 16 bits as bytes of 0 or 255."""
+    """The low 16 bits as bytes of 0 or 255. A product moves four bits to the tops of the four bytes."""
+    upper = bits >> 8
     return (
-        _spread_nibble(bits),
-        _spread_nibble(bits >> 4),
-        _spread_nibble(bits >> 8),
-        _spread_nibble(bits >> 12),
+        spread_signs((bits & 0x0F) * 0x10204080),
+        spread_signs((bits & 0xF0) * 0x01020408),
+        spread_signs((upper & 0x0F) * 0x10204080),
+        spread_signs((upper & 0xF0) * 0x01020408),
     )
 
 

@@ -26,6 +26,7 @@ from cuda_kernels.dialect.language import (
     kernel,
     load_byte,
     registers,
+    store_16,
     store_byte,
     thread_index,
     unrolled,
@@ -55,6 +56,16 @@ def _shortened(ops: Sequence[PointOp]) -> list[PointOp]:
     return kept
 
 
+def _pixels_each(surfaces: tuple[Surface, Surface, Surface]) -> int:
+    """Wide loads, with few enough pixels a thread that the grid stays large. Bits need a whole byte."""
+    *inputs, out = surfaces
+    gray = [(s.element, s.channels) == (U8, 1) for s in surfaces]
+    if out.element is Element.BIT and all(s.element is U8 for s in inputs):
+        return 16 if all(gray[:2]) or not out.small else 8
+    bits = {s.element.bits for s in surfaces}
+    return 8 if 1 in bits else 4 if 32 in bits else 16 if all(gray) else 8
+
+
 def point_launch(
     ops: Sequence[PointOp], source: Surface, out: Surface, other: Surface | None = None, yuv: str = ""
 ) -> Launch:
@@ -63,12 +74,7 @@ def point_launch(
     layouts: list[Layout] = [(s.element, s.channels) for s in surfaces]
     if yuv:
         layouts[0] = (yuv, source.channels)
-    # Wide loads with few enough pixels a thread that the grid stays large; bits need a whole byte.
-    bits, gray_bytes = (
-        {s.element.bits for s in surfaces},
-        all((s.element, s.channels) == (U8, 1) for s in surfaces),
-    )
-    pixels = 8 if 1 in bits else 4 if 32 in bits else 16 if gray_bytes else 8
+    pixels = _pixels_each(surfaces)
     per_row = out.padded_width // pixels
     count = per_row * out.height
     chain = tuple((op.function, _FOUND if op.found else op.values.size) for op in ops)
@@ -184,9 +190,12 @@ def writer(layout: Layout, pixels: int) -> Callable[..., None]:
     @device
     def write_bits(out: Words, group: int, held: Words) -> None:
         bits = 0
-        for j in unrolled(8):
-            bits |= held[4 * j] & 1 << j
-        store_byte(out, group, bits)
+        for j in unrolled(pixels):
+            bits |= 1 << j if held[4 * j] else 0
+        if pixels == 8:
+            store_byte(out, group, bits)
+        else:
+            store_16(out, group, bits)
 
     @device
     def value(held: Words, i: int) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cuda_kernels.dialect.instructions import funnel
 from cuda_kernels.dialect.language import Words, device, load2, registers, store2, thread_index, unrolled
-from cuda_kernels.launch import ceil_div
+from cuda_kernels.launch import ceil_div, round_up
 from cuda_kernels.ops.morphology.bit_tile import THREADS, Extent, columns_inside, row_inside
 from cuda_kernels.skeletons.lines import sliding
 
@@ -14,9 +14,9 @@ RUN = 4  # rows that a thread makes in the pass down the columns
 
 
 def across_pass(size: int, extent: Extent) -> Callable[[Words, Words], None]:
-    """Doubles the width that each bit covers. What comes in from the next row stays in the halo."""
-    count, words = extent.rows * extent.pitch, ceil_div(size + 31, 32)
-    held_words, doublings = words + 4, (size - 1).bit_length()
+    """Doubles the width that two words' bits cover. What comes in from the next row stays in the halo."""
+    count, words = extent.rows * extent.pitch // 2, 2 + ceil_div(size - 1, 32)
+    held_words, doublings = round_up(words + 4, 2), (size - 1).bit_length()
 
     @device
     def across(tile: Words, result: Words) -> None:
@@ -24,13 +24,13 @@ def across_pass(size: int, extent: Extent) -> Callable[[Words, Words], None]:
             i = thread_index() + step * THREADS
             if i < count:
                 held = registers(held_words)
-                for w in unrolled(held_words):
-                    held[w] = tile[i + w] if w < words else 0
+                for w in unrolled(held_words // 2):
+                    held[2 * w], held[2 * w + 1] = load2(tile, 2 * (i + w)) if 2 * w < words else (0, 0)
                 for doubling in unrolled(doublings):
                     by = min(1 << doubling, size - (1 << doubling))
                     for w in unrolled(words):
                         held[w] |= funnel(held[w + by // 32], held[w + by // 32 + 1], by % 32)
-                result[i] = held[0]
+                store2(result, 2 * i, (held[0], held[1]))
 
     return across
 

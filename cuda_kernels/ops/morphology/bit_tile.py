@@ -11,7 +11,16 @@ from typing import NamedTuple
 
 from cuda_kernels.dialect.border import locator
 from cuda_kernels.dialect.instructions import funnel, least, most
-from cuda_kernels.dialect.language import Words, block_x, block_y, device, registers, thread_index, unrolled
+from cuda_kernels.dialect.language import (
+    Words,
+    block_x,
+    block_y,
+    device,
+    registers,
+    row_at,
+    thread_index,
+    unrolled,
+)
 from cuda_kernels.launch import ceil_div
 from cuda_kernels.ops.morphology.rectangle import Rectangle
 
@@ -53,8 +62,8 @@ def row_inside(tall: int, top: int, row: int, height: int) -> bool:
 def loader(extent: Extent, grows: bool, border: str) -> Callable[[Words, Words, int, int], None]:
     """Fills a tile, whose origin is on a word, with the mask, inverted unless the first pass `grows`."""
     left, top, rows, pitch, tall = extent
-    before, steps, flip = -left // 32, ceil_div(rows * pitch, THREADS), 0 if grows else -1
-    locate = locator(border)
+    before, lines, flip = -left // 32, THREADS // pitch, 0 if grows else -1
+    locate, steps = locator(border), ceil_div(rows, lines)
 
     @device
     def place(i: int) -> tuple[int, int]:
@@ -62,15 +71,16 @@ def loader(extent: Extent, grows: bool, border: str) -> Callable[[Words, Words, 
 
     @device
     def with_zeros(tile: Words, source: Words, width: int, height: int) -> None:
-        held, stride = registers(steps), width + 31 >> 5
+        """Threads stand in lines across the tile and step down it, so each keeps its column."""
+        held, (x, y) = registers(steps), place(thread_index())
+        valid = _ones_below(width - 32 * x) if x >= 0 else 0
+        column, stride = source + (x if valid else 0), 4 * (width + 31 >> 5)
         for step in unrolled(steps):
-            x, y = place(thread_index() + step * THREADS)
-            inside = (x >= 0) & (x < stride) & (y >= 0) & (y < height)
-            held[step] = source[y * stride + x] if inside else flip
+            row = y + step * lines
+            held[step] = row_at(column, row, stride)[0] if (row >= 0) & (row < height) else flip
         for step in unrolled(steps):
-            i = thread_index() + step * THREADS
-            if i < rows * pitch:
-                tile[i] = (held[step] ^ flip) & _ones_below(width - 32 * place(i)[0])
+            if thread_index() < min(lines, rows - step * lines) * pitch:
+                tile[thread_index() + step * lines * pitch] = (held[step] ^ flip) & valid
 
     @device
     def with_border(tile: Words, source: Words, width: int, height: int) -> None:

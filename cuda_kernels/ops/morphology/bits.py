@@ -14,15 +14,17 @@ from functools import cache
 import numpy as np
 
 from cuda_kernels.dialect.elements import U8, form_for, require
-from cuda_kernels.dialect.instructions import funnel
+from cuda_kernels.dialect.instructions import funnel, least
 from cuda_kernels.dialect.language import (
     Function,
     Words,
     barrier,
     block_x,
     block_y,
+    byte_at,
     device,
     kernel,
+    row_at,
     shared_words,
     store4,
     thread_index,
@@ -161,19 +163,23 @@ def _storer(extent: Extent, packed: bool) -> Callable[..., None]:
     shift = -extent.left  # the origin has come to within a word of the first result
     pitch, tall = extent.pitch, extent.tall
     parts = 1 if packed else 2  # a word is 32 bytes, which is two stores
+    lanes = 16 * parts  # the threads on a row, of which those past `WORDS` are idle
+    lines, word_bytes = THREADS // lanes, 4 if packed else 32
 
     @device
     def store(tile: Words, spare: Words, out: Words, programs: Words, width: int, height: int) -> None:
-        stride = width + 31 >> 5
-        for step in unrolled((parts * WORDS * tall + THREADS - 1) // THREADS):
-            i = thread_index() + step * THREADS
-            row, word = i // (parts * WORDS), i // parts % WORDS
-            x, y = block_x() * WORDS + word, block_y() * tall + row
-            if (row < tall) & (x < stride) & (y < height):
-                bits = funnel(tile[row * pitch + word], tile[row * pitch + word + 1], shift)
+        stride, line, lane = width + 31 >> 5, thread_index() // lanes, thread_index() % lanes
+        word, half, top = lane // parts, lane % parts, block_y() * tall
+        x = block_x() * WORDS + word
+        rows = least(height - top, tall) if (word < WORDS) & (x < stride) else 0
+        column, own = byte_at(out, x * word_bytes + 16 * half), tile + (line * pitch + word)
+        for step in unrolled((tall + lines - 1) // lines):
+            if line + step * lines < rows:
+                bits = funnel(own[step * lines * pitch], own[step * lines * pitch + 1], shift)
+                place = row_at(column, top + line + step * lines, stride * word_bytes)
                 if packed:
-                    out[y * stride + x] = bits
+                    place[0] = bits
                 else:
-                    store4(out, 8 * (y * stride + x) + 4 * (i & 1), spread_bits(bits >> 16 * (i & 1)))
+                    store4(place, 0, spread_bits(bits >> 16 * half))
 
     return store

@@ -98,6 +98,15 @@ def random_hsv_range(rng):
     return {"op": "in_range", "low": bounds[0].tolist(), "high": bounds[1].tolist()}
 
 
+@pytest.mark.parametrize(
+    ("space", "shape"), [("bgr", (6, 38, 3)), ("gray", (6, 38)), ("yuyv", (6, 38, 2)), ("nv12", (9, 38))]
+)
+def test_bytes_become_a_masks_bits(tiled, space, shape):
+    stages = [{"op": "gray"}, {"op": "threshold", "value": 127}, {"op": "dilate", "size": [1, 2]}]
+    image = np.random.default_rng(3).integers(0, 256, shape, np.uint8)
+    assert_equals_opencv(tiled, stages[space == "gray" :], image, space=space)
+
+
 def test_random_ranges_straight_from_bgr(kernels):
     rng, image = np.random.default_rng(3), colours(64, 9)
     image.reshape(-1, 3)[:216] = list(itertools.product([0, 1, 127, 128, 254, 255], repeat=3))
