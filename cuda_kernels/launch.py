@@ -5,14 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 # Rows are padded to this many pixels, so every row starts on a 16-byte vector and a word of bits.
 ROW_PIXELS = 32
-# Tile sizes were timed on an H200, which has this many. It is assumed until a plan is fitted to its GPU.
-TUNED_MULTIPROCESSORS = 132
+
+
+class Chip(NamedTuple):
+    """What kernels and their tiles are chosen by."""
+
+    multiprocessors: int
+    sm: int  # the compute capability, such as 87
+
+
+# Tile sizes were timed on an H200. It is assumed until a plan is fitted to its GPU.
+TUNED = Chip(132, 90)
 
 
 class Element(Enum):
@@ -89,7 +98,7 @@ class Surface:
     channels: int
     element: Element
     pitch: int
-    multiprocessors: int = field(default=TUNED_MULTIPROCESSORS, compare=False)  # of the GPU that holds it
+    chip: Chip = field(default=TUNED, compare=False)  # the GPU that holds it
 
     @property
     def rows(self) -> int:
@@ -104,7 +113,7 @@ class Surface:
     @property
     def small(self) -> bool:
         """Whether it has too few values to fill its GPU, so that more threads beat less work."""
-        return self.row_values * self.height * TUNED_MULTIPROCESSORS < self.multiprocessors << 22
+        return self.row_values * self.height * TUNED.multiprocessors < self.chip.multiprocessors << 22
 
     @property
     def padded_width(self) -> int:

@@ -34,6 +34,21 @@ def locator(border: str) -> Locate:
 
 
 @cache
+def near_locator(border: str) -> Locate:
+    """As `locator`, with no branch, so that loads overlap. It is right to less than a length outside.
+
+    It always gives a position inside, which for the constant is the nearest.
+    """
+    skip = int(border == "reflect101")
+
+    @device
+    def reflect(at: int, length: int) -> int:
+        return most(least(most(at, skip - 1 - at), 2 * length - 1 - skip - at), 0)
+
+    return reflect if border.startswith("reflect") else locator("replicate")
+
+
+@cache
 def value_locator(border: str, channels: int) -> Locate:
     """The same for the values of a row, whose channels are interleaved."""
     locate, margin = locator(border), 1024  # keeps the division away from negatives

@@ -6,11 +6,14 @@ these is a whole number of warps. A shuffle moves a word or a float. Each body i
 
 from __future__ import annotations
 
+import struct
+from operator import mul
 from typing import TypeVar
 
-from cuda_kernels.dialect.language import here, signed, wrap
+from cuda_kernels.dialect.language import Quad, here, signed, wrap
 
 LANES = 32
+MATRIX_SM = 80  # the first GPUs that have `multiply_bytes`
 T = TypeVar("T", int, float)
 
 
@@ -57,3 +60,21 @@ def ballot(condition: bool) -> int:
 def warp_barrier() -> None:
     """After it, each lane sees what the others wrote to memory before it."""
     here.exchange(0)
+
+
+def multiply_bytes(a: Quad, b: tuple[int, int], totals: Quad) -> Quad:
+    """`totals` plus the product of a 16×32 and a 32×8 matrix of unsigned bytes, on a tensor core.
+
+    The lanes form eight groups of four. Group g holds row g of `a` in its words 0 and 2, row g + 8 in words 1
+    and 3, and column g of `b`. Each byte of a row meets the byte that has the same place in a column's group.
+    Lane i of group g has the totals of row g in columns 2i and 2i + 1, and then those of row g + 8.
+    """
+    packed = struct.pack("<6I", *(word & 0xFFFFFFFF for word in (a[0], a[2], a[1], a[3], *b)))
+    lanes, (group, place) = here.exchange(packed), divmod(lane_index(), 4)
+
+    def line(group: int, start: int) -> bytes:
+        return b"".join(lane[start : start + 8] for lane in lanes[4 * group : 4 * group + 4])
+
+    rows, columns = (line(group, 0), line(group, 8)), (line(2 * place, 16), line(2 * place + 1, 16))
+    first, second, third, fourth = (sum(map(mul, row, column)) for row in rows for column in columns)
+    return totals[0] + first, totals[1] + second, totals[2] + third, totals[3] + fourth

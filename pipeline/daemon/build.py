@@ -42,7 +42,7 @@ def lay_out(setup: Setup, backend: Backend) -> Plan | None:
     A ConfigError says that the stages cannot take the format.
     """
     if (plan := setup.sized_plan) and backend.name != "cpu":
-        plan = plan.fitted(backend.multiprocessors)
+        plan = plan.fitted(backend.chip)
         _ = plan.launches
     return plan
 

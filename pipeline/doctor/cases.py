@@ -97,6 +97,7 @@ _PATHS = [
     Case("many blobs", [_MASK, {"op": "blobs", "max_blobs": 1000, "connectivity": 4}], GRAY),
     Case("cubic resize", [{"op": "resize", "size": [33, 9], "interpolation": "cubic"}], GRAY, within=1),
     Case("a Gaussian mean", [{"op": "adaptive_threshold", "method": "gaussian", "size": 17}], GRAY),
+    Case("a wider Gaussian", [{"op": "gaussian", "size": [21, 11]}]),  # on tensor cores, if there are any
     Case("an ellipse", [{"op": "erode", "size": 5, "shape": "ellipse"}], GRAY),
     Case("resize by area", [{"op": "resize", "size": [15, 5], "interpolation": "area"}]),
     Case("Otsu's threshold", [{"op": "threshold", "value": "otsu"}], GRAY),

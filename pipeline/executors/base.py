@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import structlog
 
-from cuda_kernels.launch import TUNED_MULTIPROCESSORS
+from cuda_kernels.launch import TUNED, Chip
 from pipeline.plan import Plan
 from stages.core.errors import ConfigError
 from stages.core.formats import Format, Value
@@ -106,8 +106,13 @@ class Backend:
     name: str
     device: str  # in words, for people
     simulated = False
-    multiprocessors = TUNED_MULTIPROCESSORS  # an executor runs its plan as `Plan.fitted` to this many
+    multiprocessors, sm = TUNED
     forms: tuple[Form, ...] = ("host",)  # in which it can hand a result to a stage on the CPU
+
+    @property
+    def chip(self) -> Chip:
+        """An executor runs its plan as `Plan.fitted` to this."""
+        return Chip(self.multiprocessors, self.sm)
 
     def host_array(self, format: Format) -> np.ndarray:
         """A host array that the device copies at full speed. It is freed with its last view."""

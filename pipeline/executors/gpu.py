@@ -216,7 +216,7 @@ class CudaExecutor(Executor):
         return Result({}, stage_ms, damaged) if damaged else Result.of(self.plan, into, stage_ms)
 
     def retune(self, plan: Plan) -> bool:
-        plan = plan.fitted(self.plan.multiprocessors)
+        plan = plan.fitted(self.plan.chip)
         if fits := plan.runs_like(self.plan):
             self._gpu.use()
             self._shared.load_values(plan, self._idle[0].stream)
@@ -273,7 +273,7 @@ class CudaBackend(Backend):
         version = f"{gpu.driver_version // 1000}.{gpu.driver_version % 1000 // 10}"
         self.device = f"{gpu.name}, sm_{gpu.sm}, {'integrated, ' * gpu.integrated}CUDA driver {version}"
         self.device += ", kernels launched one by one" * gpu.old
-        self.multiprocessors = gpu.multiprocessors
+        self.multiprocessors, self.sm = gpu.multiprocessors, gpu.sm
         self._cache = KernelCache(gpu.target)
         self._kernels: dict[Recipe, Kernel] = {}
 
@@ -297,11 +297,11 @@ class CudaBackend(Backend):
         return gpu_arrays.array_format(array)
 
     def compile(self, *plans: Plan) -> None:
-        fitted = (plan.fitted(self.multiprocessors) for plan in plans)
+        fitted = (plan.fitted(self.chip) for plan in plans)
         self._cache.fill(launch.kernel for plan in fitted for launch in plan.launches)
 
     def executor(self, plan: Plan, lanes: int = LANES, memory: Memory = "auto") -> CudaExecutor:
-        return CudaExecutor(self, plan.fitted(self.multiprocessors), lanes, memory)
+        return CudaExecutor(self, plan.fitted(self.chip), lanes, memory)
 
     def call(self, launch: Launch, args: list[int]) -> Call:
         """`launch`, loaded and ready to run on the addresses in `args`."""

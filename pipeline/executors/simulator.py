@@ -62,7 +62,7 @@ class SimulatedExecutor(Executor):
         return self._done.popleft()
 
     def retune(self, plan: Plan) -> bool:
-        plan = plan.fitted(self.plan.multiprocessors)
+        plan = plan.fitted(self.plan.chip)
         if fits := plan.runs_like(self.plan):
             self.plan = plan
         return fits
@@ -121,4 +121,4 @@ class SimulatedBackend(Backend):
     forms = ("host", "bits")
 
     def executor(self, plan: Plan, lanes: int = LANES, memory: Memory = "auto") -> Executor:
-        return SimulatedExecutor(plan.fitted(self.multiprocessors))
+        return SimulatedExecutor(plan.fitted(self.chip))

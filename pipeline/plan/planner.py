@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from cuda_kernels.launch import TUNED_MULTIPROCESSORS, Buffer, Launch, Surface
+from cuda_kernels.launch import TUNED, Buffer, Chip, Launch, Surface
 from cuda_kernels.ops.clear import clear_launch
 from cuda_kernels.ops.jpeg.decode import status_buffer
 from pipeline.plan.crossings import Crossing
@@ -47,16 +47,16 @@ class Plan:
     tail: tuple[HostStage, ...]  # those that then run on the CPU
     outputs: tuple[str, ...]
     fuse: bool
-    multiprocessors: int = TUNED_MULTIPROCESSORS
+    chip: Chip = TUNED
 
-    def fitted(self, multiprocessors: int) -> Plan:
-        """The same plan, with its tiles chosen for a GPU of that size. It is kept, and so laid out once."""
-        if multiprocessors == self.multiprocessors:
+    def fitted(self, chip: Chip) -> Plan:
+        """The same plan, with its kernels and tiles chosen for that GPU. It is kept, and so laid out once."""
+        if chip == self.chip:
             return self
-        return self._fitted.setdefault(multiprocessors, replace(self, multiprocessors=multiprocessors))
+        return self._fitted.setdefault(chip, replace(self, chip=chip))
 
     @cached_property
-    def _fitted(self) -> dict[int, Plan]:
+    def _fitted(self) -> dict[Chip, Plan]:
         return {}
 
     @cached_property
@@ -117,8 +117,7 @@ class Plan:
         work = pack_masks(merge_steps(work, kept), kept - as_bits)
         named = zip(row_names(work, list(images)), work, strict=True)
         runs = itertools.groupby(named, key=lambda pair: pair[0])
-        count = self.multiprocessors
-        return [Row(name, tuple(item.step.fitted(count) for _, item in run)) for name, run in runs]
+        return [Row(name, tuple(item.step.fitted(self.chip) for _, item in run)) for name, run in runs]
 
     @property
     def launches(self) -> list[Launch]:

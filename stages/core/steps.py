@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from cuda_kernels.launch import ROW_PIXELS, TUNED_MULTIPROCESSORS, Buffer, Element, Launch, Surface, round_up
+from cuda_kernels.launch import ROW_PIXELS, TUNED, Buffer, Chip, Element, Launch, Surface, round_up
 from cuda_kernels.skeletons.point import PointOp, point_launch
 from stages.core.formats import Format, Picture
 
@@ -41,7 +41,7 @@ class Image(Operand):
 
     format: Picture
     packed: bool = False
-    multiprocessors: int = field(default=TUNED_MULTIPROCESSORS, compare=False, kw_only=True)
+    chip: Chip = field(default=TUNED, compare=False, kw_only=True)
 
     def part(self, label: str, format: Picture | None = None) -> Image:
         """An intermediate picture of the same stage."""
@@ -56,7 +56,7 @@ class Image(Operand):
         pitch = round_up(format.width, ROW_PIXELS) * format.channels * element.bits // 8
         buffer = Buffer(self.name, pitch * format.shape[0])
         shape = format.width, format.height, format.channels
-        return Surface(buffer, *shape, element, pitch, self.multiprocessors)
+        return Surface(buffer, *shape, element, pitch, self.chip)
 
 
 def operand(name: str, format: Format) -> Operand:
@@ -102,9 +102,9 @@ class Step:
     def with_bits(self, names: set[str]) -> Step:
         return self._with_images(lambda image: replace(image, packed=image.name in names))
 
-    def fitted(self, multiprocessors: int) -> Step:
-        """The same work, with its tiles chosen for a GPU of that size."""
-        return self._with_images(lambda image: replace(image, multiprocessors=multiprocessors))
+    def fitted(self, chip: Chip) -> Step:
+        """The same work, with its kernels and tiles chosen for that GPU."""
+        return self._with_images(lambda image: replace(image, chip=chip))
 
     def _with_images(self, change: Callable[[Image], Image]) -> Step:
         def changed(each: Operand) -> Operand:

@@ -8,6 +8,7 @@ import contextlib
 import os
 import re
 import warnings
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -15,7 +16,7 @@ import pytest
 
 import cuda_kernels
 from cuda_kernels import toolkit
-from cuda_kernels.launch import recipe, round_up
+from cuda_kernels.launch import TUNED, recipe, round_up
 from cuda_kernels.ops.delay import delay_kernel
 from cuda_kernels.ops.gather import gather_launch
 from pipeline.bench.examples import example_plan
@@ -87,7 +88,7 @@ VARIANTS = {
 }
 
 
-def find_cases():
+def find_cases(sm):
     """The recipes of each case, by its name."""
     plans = {op: example_plan(op, 640, 480) for op in STAGES}
     for op in STAGES:
@@ -95,25 +96,31 @@ def find_cases():
             plans[f"{op} on floats"] = make_plan(plans[op].stages, FLOATS)
     plans |= {f"workload {name}": workload(name) for name in WORKLOADS}
     plans |= {name: make_plan(read_chain(stages), format) for name, (format, stages) in VARIANTS.items()}
-    cases = {name: [launch.kernel for launch in plan.launches] for name, plan in plans.items()}
+    chip = TUNED._replace(sm=sm)
+    cases = {name: [launch.kernel for launch in plan.fitted(chip).launches] for name, plan in plans.items()}
     surfaces = [make_plan((), format).uploaded.surface for format in (COLOUR, FLOATS)]
     cases["strided GPU arrays"] = [gather_launch((8192, 8, 4), surface).kernel for surface in surfaces]
     return cases | {"the stopwatch's delay": [recipe(delay_kernel)]}
 
 
-def find_kernels():
+@cache
+def find_kernels(sm):
     """Each recipe once, however many cases launch it, named after the first of them."""
     names = {}
-    for case, kernels in find_cases().items():
+    for case, kernels in find_cases(sm).items():
         for position, kernel in enumerate(kernels):
             names.setdefault(kernel, f"{case}, launch {position}")
     return names
 
 
-KERNELS = find_kernels()
+KERNELS = [
+    pytest.param(sm, kernel, id=f"sm_{sm}-{name}")
+    for sm in TARGETS
+    for kernel, name in find_kernels(sm).items()
+]
 
 
-@pytest.fixture(scope="module", params=TARGETS, ids="sm_{}".format)
+@pytest.fixture
 def sm(request, compiler):
     from numba.cuda.cudadrv import nvrtc
 
@@ -140,14 +147,14 @@ def assembled_ptx(kernel, sm):
 
     ptx = compile_ptx(built := kernel.build(), sm)
     if OLD_TOOLKIT and (spilled := assemble_as_an_old_board(ptx, sm, built.threads)):
-        warnings.warn(f"sm_{sm}: {KERNELS[kernel]} spills {spilled} bytes", stacklevel=1)
+        warnings.warn(f"sm_{sm}: {find_kernels(sm)[kernel]} spills {spilled} bytes", stacklevel=1)
     if not OLD_TOOLKIT or sm >= 75:
         options = LinkerOptions(arch=f"sm_{sm}")
         assert Linker(ObjectCode.from_ptx(ptx.encode()), options=options).link("cubin").code
     return ptx
 
 
-@pytest.mark.parametrize("kernel", KERNELS, ids=KERNELS.get)
+@pytest.mark.parametrize(("sm", "kernel"), KERNELS, indirect=["sm"])
 def test_it_compiles_with_no_float64_and_no_local_memory(sm, kernel):
     ptx = assembled_ptx(kernel, sm)
     assert f".target sm_{sm}" in ptx, kernel
@@ -164,6 +171,6 @@ def test_the_cases_reach_every_kernel():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if any(ast.unparse(line).startswith("kernel(") for line in getattr(node, "decorator_list", ()))
     }
-    codes = {kernel.build().python.__code__ for kernel in KERNELS}
+    codes = {kernel.build().python.__code__ for kernel in find_kernels(87)}
     reached = {(Path(code.co_filename).name, code.co_name) for code in codes}
     assert written == reached, f"add to VARIANTS: {written - reached}"

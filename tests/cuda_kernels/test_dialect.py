@@ -71,6 +71,13 @@ def exchanges(given: Words, out: Words) -> None:
 
 
 @kernel(THREADS)
+def product(a: Words, b: Words, totals: Words) -> None:
+    at = 4 * thread_index()
+    given = language.load4(a, at), language.load2(b, at // 2), language.load4(totals, at)
+    language.store4(totals, at, warp.multiply_bytes(given[0], given[1], given[2]))
+
+
+@kernel(THREADS)
 def memory(given: Words, out: Words, halves: Words) -> None:
     i = thread_index()
     out[i], out[THREADS + i] = language.load_u16(given, i), language.load_i16(given, i)
@@ -128,6 +135,17 @@ def test_lanes_exchange_within_their_warp(run):
     np.testing.assert_array_equal(out[4], ballots.repeat(32, axis=1))
 
 
+def test_a_warp_multiplies_matrices_of_bytes(run):
+    rng = np.random.default_rng(2)
+    a, b = rng.integers(0, 256, (2, 16, 32), np.uint8), rng.integers(0, 256, (2, 32, 8), np.uint8)
+    # As the PTX manual lays them out: by warp, group and lane, and then a lane's words.
+    a_words = a.reshape(2, 2, 8, 2, 4, 4).transpose(0, 2, 4, 3, 1, 5).copy()
+    b_words = b.reshape(2, 2, 4, 4, 8).transpose(0, 4, 2, 1, 3).copy()
+    totals = np.full((2, 8, 4, 2, 2), 7, np.int32)
+    run(product, a_words, b_words, totals)
+    np.testing.assert_array_equal(totals.transpose(0, 3, 1, 2, 4).reshape(2, 16, 8), a.astype(int) @ b + 7)
+
+
 def test_halves_unsigned_shifts_and_atomic_or(run):
     given, out, halves = random_words(), np.zeros((4, THREADS), np.int32), np.zeros(THREADS, np.uint16)
     run(memory, given, out, halves)
@@ -139,7 +157,7 @@ def test_halves_unsigned_shifts_and_atomic_or(run):
 
 @pytest.mark.usefixtures("compiler")
 @pytest.mark.parametrize(
-    "function", [arithmetic, conversions, exchanges, memory], ids=lambda f: f.python.__name__
+    "function", [arithmetic, conversions, exchanges, product, memory], ids=lambda f: f.python.__name__
 )
 def test_each_primitive_assembles_in_32_bits(function):
     from numba.cuda.cudadrv import nvrtc

@@ -15,6 +15,7 @@ from tests.harness.oracle import plan_for
     [
         {"op": "gaussian", "size": 5},
         {"op": "gaussian", "size": 5, "border": "constant"},
+        {"op": "gaussian", "size": 25},
         {"op": "resize", "scale": 1.5},
     ],
 )

@@ -261,6 +261,8 @@ def _define_warp() -> None:
     define(
         warp.ballot, WORD, (types.boolean,), lambda builder, holds: collective(builder, "vote.sync", 3, holds)
     )
+    pair, quad = types.UniTuple(WORD, 2), types.UniTuple(WORD, 4)
+    define(warp.multiply_bytes, quad, (quad, pair, quad), _multiply_bytes)
     define(warp.lane_index, WORD, (), lambda builder: nvvmutils.call_sreg(builder, "laneid"))
     define(
         warp.warp_barrier,
@@ -268,6 +270,18 @@ def _define_warp() -> None:
         (),
         lambda builder: _intrinsic(builder, "bar.warp.sync", ir.VoidType(), every_lane),
     )
+
+
+def _multiply_bytes(builder: Any, *operands: Any) -> Any:
+    words = [word for operand in operands for word in cgutils.unpack_tuple(builder, operand)]
+    text = (
+        "mma.sync.aligned.m16n8k32.row.col.s32.u8.u8.s32"
+        " {$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};"
+    )
+    kind = ir.FunctionType(ir.LiteralStructType([I32] * 4), [I32] * len(words))
+    # Its side effect keeps the compiler from moving it into a branch that only some lanes take.
+    totals = builder.asm(kind, text, ",".join(["=r"] * 4 + ["r"] * len(words)), words, True)
+    return cgutils.pack_array(builder, [builder.extract_value(totals, i) for i in range(4)])
 
 
 def _atomic(operation: str) -> Emit:

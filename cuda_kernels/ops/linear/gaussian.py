@@ -3,7 +3,8 @@
     out[y, x] = round(sum of down[j] * across[i] * source[y + j - radius, x + i - radius] / one^2)
 
 Each set of taps adds up to `one`: 256 for bytes, 65536 for uint16, and 1 for floats. It is separable: a
-weighted sum down the columns, then one along the rows.
+weighted sum down the columns, then one along the rows. Bytes take a faster kernel where they can: `binomial`
+for the two commonest filters, and otherwise `banded`, which needs tensor cores.
 """
 
 from __future__ import annotations
@@ -25,11 +26,10 @@ from cuda_kernels.dialect.language import (
 )
 from cuda_kernels.dialect.packing import halves, join_halves, transpose_bytes, transpose_pairs
 from cuda_kernels.launch import Launch, Surface, Values, ceil_div, recipe
+from cuda_kernels.ops.linear.banded import banded_launch
+from cuda_kernels.ops.linear.binomial import binomial_launch
 from cuda_kernels.skeletons.lines import Line, Read, on_floats, weighted, word_passes
 from cuda_kernels.skeletons.separable import Column, Passes, Tile, choose_tile, separable_launch, word_reader
-
-# OpenCV's taps for bytes at sizes 3 and 5 when no sigma is given: the commonest blurs by far.
-_BINOMIALS = ([64, 128, 64], [16, 64, 96, 64, 16])
 
 
 def gaussian_launches(
@@ -42,12 +42,14 @@ def gaussian_launches(
     require(out.element, (U8, U16, F32))
     if not live and out.element is not F32:  # in fixed point the outer taps may be 0
         across, down = np.trim_zeros(across), np.trim_zeros(down)
+    if out.element is U8:
+        small = None if live else binomial_launch(across, down, border, source, out)
+        if launch := small or banded_launch(across, down, border, source, out):
+            return [launch]
     if out.element is F32:
         passes, planes, values = _float_gaussian, 4, Values.of(down, across)
     elif out.element is U16:
         passes, planes, values = _u16_gaussian, 4, Values.of(down.astype(np.int32), across.astype(np.int32))
-    elif not live and across.tolist() in _BINOMIALS and down.tolist() in _BINOMIALS:
-        passes, planes, values = _binomial_gaussian, 2, Values.of(_phases(down >> len(across) - 1, 4))
     else:
         # A tap of 256 does not fit in a byte. It is the only one, so the kernel takes 128 and doubles it.
         across, down = (np.array([128]) if taps.max() == 256 else taps for taps in (across, down))
@@ -177,37 +179,6 @@ def _byte_gaussian(tile: Tile) -> Passes:
     # Tall tiles of three channels, or with a constant border, would spill from so few registers.
     fits = rows <= 8 or (channels != 3 and tile.border != "constant")
     return Passes(down, across, 10 if max(tile.size) <= 5 and fits else 0)
-
-
-def _binomial_gaussian(tile: Tile) -> Passes:
-    """`_byte_gaussian`, with its second pass done by adding neighbours, two rows to a word.
-
-    Each round of adding doubles the sums. The taps down were halved once for each round, so a whole sum
-    is 256 times the mean, and still fits in 16 bits.
-    """
-    run, channels, plane, rounds = tile.run, tile.channels, tile.plane, tile.size[0] - 1
-    count = run + rounds
-
-    @device
-    def add_up(sums: Words, line: Words) -> None:
-        for i in unrolled(count):
-            sums[i] = line[i * channels]
-        for done in unrolled(rounds):
-            for i in unrolled(count - 1):
-                if i < count - 1 - done:
-                    sums[i] = wrapping_add(sums[i], sums[i + 1])
-        for i in unrolled(run):
-            sums[i] = wrapping_add(sums[i], 0x00800080)  # a half, for rounding
-
-    @device
-    def across(line: Words, values: Words, results: Words) -> None:
-        upper, lower = registers(count), registers(count)
-        add_up(upper, line)
-        add_up(lower, line + plane)
-        for i in unrolled(run):  # dividing by 256 leaves the upper byte of each sum
-            results[i] = permute(upper[i], lower[i], 0x7531)
-
-    return _byte_gaussian(tile)._replace(across=across)
 
 
 @device

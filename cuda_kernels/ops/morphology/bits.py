@@ -87,7 +87,7 @@ def _shared_words(passes: tuple[Pass, ...], extent: Extent) -> tuple[int, int]:
 def _choose_extent(passes: tuple[Pass, ...], across: int, out: Surface) -> Extent:
     """A taller tile spends less on its halo, but there must be enough of them to go round."""
     for extent in (_loaded(passes, tall) for tall in _TALL):
-        plenty = across * ceil_div(out.height, extent.tall) >= _BLOCKS_EACH * out.multiprocessors
+        plenty = across * ceil_div(out.height, extent.tall) >= _BLOCKS_EACH * out.chip.multiprocessors
         if plenty and sum(_shared_words(passes, extent)) <= _MOST_TALL_WORDS:
             break
     return extent

@@ -6,30 +6,40 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from cuda_kernels.launch import TUNED, Chip
 from pipeline.bench.pixels import opencv_outputs
 from pipeline.bench.workloads import workload
 from pipeline.daemon.build import lay_out
 from pipeline.executors.simulator import SimulatedBackend
 from tests.harness.oracle import noise, plan_for, run_frame
 
+SMALL = Chip(8, 87)
+
 
 def blocks(plan):
     return sum(math.prod(launch.grid) for launch in plan.launches)
 
 
-@pytest.mark.parametrize("name", ["gauss3", "conv7"])
+@pytest.mark.parametrize("name", ["mask", "conv7"])
 def test_a_frame_that_fills_only_a_small_gpu_gets_taller_tiles_there(name):
     plan = workload(name)
-    assert blocks(plan.fitted(8)) <= 0.6 * blocks(plan.fitted(132))
+    assert blocks(plan.fitted(SMALL)) <= 0.6 * blocks(plan.fitted(TUNED))
 
 
 def test_a_frame_that_fills_both_gets_the_same_tiles():
     plan = workload("gauss5")
-    assert plan.fitted(8).launches == plan.fitted(132).launches
+    assert plan.fitted(SMALL).launches == plan.fitted(TUNED).launches
+
+
+def test_only_a_gpu_with_tensor_cores_is_given_work_for_them():
+    modules = [
+        workload("gauss25").fitted(Chip(8, sm)).launches[0].kernel.factory.__module__ for sm in (75, 87)
+    ]
+    assert [name.rpartition(".")[2] for name in modules] == ["separable", "banded"]
 
 
 def test_pixels_are_opencvs_on_a_small_gpu_and_a_large_one():
-    stage, backend, counts = {"op": "gaussian", "size": 3}, SimulatedBackend(), []
+    stage, backend, counts = {"op": "box", "size": 3}, SimulatedBackend(), []
     image = noise(150, 71, 3)  # just enough to fill one multiprocessor
     plan = plan_for([stage], image)
     for backend.multiprocessors in (1, 132):

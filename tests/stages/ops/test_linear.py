@@ -34,21 +34,21 @@ SHARPEN = [[0, -1, 0], [-1, 5, -1], [0, -1, 0]]
         ({"op": "convolve", "kernel": np.eye(12, 11).tolist(), "delta": -1400}, 1, "uint8"),
     ],
 )
-def test_filters(kernels, stage, channels, dtype):
-    assert_equals_opencv(kernels, [stage], noise(21, 7, channels, dtype))
+def test_filters(any_age, stage, channels, dtype):
+    assert_equals_opencv(any_age, [stage], noise(21, 7, channels, dtype))
 
 
 @pytest.mark.parametrize(
     ("stage", "image"),
     [
-        ({"op": "gaussian", "size": 5}, noise(170, 9, 3)),
+        ({"op": "gaussian", "size": 5, "sigma": 2}, noise(170, 9, 3)),
         ({"op": "gaussian", "size": [25, 7]}, noise(150, 3, 3)),
         ({"op": "box", "size": [10, 3]}, noise(490, 3)),
         ({"op": "box", "size": [7, 1], "anchor": [6, 0]}, noise(120, 2, 4, "float32")),
     ],
 )
-def test_tiles_meet_without_seams(kernels, stage, image):
-    assert_equals_opencv(kernels, [stage], image)
+def test_tiles_meet_without_seams(any_age, stage, image):
+    assert_equals_opencv(any_age, [stage], image)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_convolving_four_columns_a_thread(kernels, monkeypatch, size, anchor, bo
     monkeypatch.setattr(kernels, "multiprocessors", 0)  # so that any frame fills the GPU
     weights = np.random.default_rng(size).integers(-3, 8, size[::-1]) / 256
     stages = [{"op": "convolve", "kernel": weights.tolist(), "anchor": anchor, "border": border, "delta": 9}]
-    assert plan_for(stages, image).fitted(0).launches[0].kernel.args[1].columns == 4
+    assert plan_for(stages, image).fitted(kernels.chip).launches[0].kernel.args[1].columns == 4
     assert_equals_opencv(kernels, stages, image)
 
 
@@ -90,6 +90,29 @@ def test_the_default_small_gaussians(tiled, size, border, channels):
     image = noise(23, 18, channels)
     image[:6, :6] = 255  # the largest sums
     assert_equals_opencv(tiled, [{"op": "gaussian", "size": size, "border": border}], image)
+
+
+@pytest.mark.parametrize(("width", "channels"), [(1, 1), (2, 4), (171, 3), (513, 1)])
+def test_the_small_gaussians_at_the_sides_of_a_frame(kernels, width, channels):
+    """In the last two, the right side's taps fall in two blocks."""
+    assert_equals_opencv(kernels, [{"op": "gaussian", "size": 5}], noise(width, 5, channels))
+
+
+@pytest.mark.parametrize(
+    ("size", "border", "image"),
+    [
+        ([7, 9], "reflect101", noise(70, 9, 3)),
+        ([25, 19], "reflect", noise(67, 19, 3)),
+        ([39, 3], "replicate", noise(5, 50, 4)),
+        ([3, 41], "constant", noise(33, 41)),
+    ],
+)
+def test_gaussian_on_tensor_cores(tiled, size, border, image):
+    stages = [{"op": "gaussian", "size": size, "sigma": 9, "border": border}]
+    image[:5, :5] = 255  # the largest sums
+    (launch,) = plan_for(stages, image).launches
+    assert launch.kernel.factory.__module__.endswith("banded")
+    assert_equals_opencv(tiled, stages, image)
 
 
 def test_a_given_sigma_changes_with_no_compile():
@@ -130,6 +153,16 @@ def test_random_filters(gpu, tiled, op, seed):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(10))
+def test_random_gaussians_of_bytes_at_many_sizes(gpu, any_age, seed):
+    rng = np.random.default_rng(seed)
+    size, channels = (rng.integers(2, 6 if seed < 4 else 42, 2) | 1).tolist(), [1, 3, 4][seed % 3]
+    stage = {"op": "gaussian", "size": size, "border": BORDERS[seed % 4]}
+    for width, height in [*rng.integers(1, [60, 90], (20, 2)), *rng.integers(1, [1100, 200], (20, 2))]:
+        assert_equals_opencv(any_age, [stage], noise(width, height, channels, seed=seed))
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 @pytest.mark.parametrize(
     ("stage", "within"),
@@ -152,7 +185,8 @@ def test_the_largest_kernels(gpu, tiled, stage, within, dtype):
 def test_every_size_and_anchor_has_a_tile(op, dtype):
     for size, channels in itertools.product(range(3, 256, 2), (1, 3, 4)):
         anchor = {} if op == "gaussian" else {"anchor": [0, size - 1]}
-        plan = plan_for([{"op": op, "size": size, **anchor}], np.zeros((9, 9, channels), dtype))
+        image = np.zeros((2, 9, channels), dtype)  # too short for a Gaussian's other kernels
+        plan = plan_for([{"op": op, "size": size, **anchor}], image)
         assert plan.launches
         for _, tile in (launch.kernel.args for launch in plan.launches):
             assert tile.threads // tile.strips // channels * tile.run * channels >= tile.width > 0
