@@ -1,7 +1,7 @@
 """vidmill beside CV-CUDA, NPP and kornia-rs, in one run and by one method. Prints JSON for the chart.
 
 pip install cupy-cuda13x cvcuda-cu13 nvidia-npp kornia-rs
-python -m benchmarks.peers > docs/benchmark.json
+python -m benchmarks.peers --picture fruits.jpg > docs/benchmark.json
 python -m benchmarks.peers --multiprocessors 8
 
 kornia-rs runs only on a stream of its own, so it cannot be confined, and the second command leaves it out.
