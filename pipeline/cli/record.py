@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -17,7 +18,7 @@ from click.core import ParameterSource
 
 from pipeline.config import address_of
 from pipeline.sinks.event_folder import EventFolder
-from pipeline.sinks.pump import arrivals
+from pipeline.sinks.pump import arrivals, catch_stop_signals
 from pipeline.sinks.recording import RecordingWriter
 from stages.core.errors import ConfigError
 from vidmill import Frame, OutputError, Subscriber
@@ -93,10 +94,10 @@ def command(
     else:
         _check_file(path, force)
         record = partial(_record, path=path, force=force)
-    address = address_of(camera)
+    address, stopping = address_of(camera), catch_stop_signals()
     try:
         with Subscriber(address, names if names[1:] else names[0], **options) as subscriber:
-            record(_limited(subscriber, frames, seconds or math.inf))
+            record(_limited(subscriber, stopping, frames, seconds or math.inf))
     except ConfigError:
         raise
     except (OutputError, ValueError) as error:
@@ -118,10 +119,12 @@ def _check_file(path: Path, force: bool) -> None:
         raise click.ClickException(f"cannot write {path}: its folder is missing or read-only")
 
 
-def _limited(subscriber: Subscriber[Any], count: int | None, seconds: float) -> Iterator[list[Frame]]:
+def _limited(
+    subscriber: Subscriber[Any], stopping: threading.Event, count: int | None, seconds: float
+) -> Iterator[list[Frame]]:
     end_s, seen = math.inf, 0
     for arrived in arrivals(
-        subscriber, lambda: _say("Waiting for frames: are the daemon and its camera running?")
+        subscriber, stopping, lambda: _say("Waiting for frames: are the daemon and its camera running?")
     ):
         if arrived:
             end_s, seen = min(end_s, time.monotonic() + seconds), seen + 1

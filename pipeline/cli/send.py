@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -13,7 +14,7 @@ import structlog
 from pipeline.config import address_of
 from pipeline.daemon.logs import configure_logs
 from pipeline.sinks.base import Sink
-from pipeline.sinks.pump import arrivals
+from pipeline.sinks.pump import arrivals, catch_stop_signals
 from pipeline.sinks.targets import Options, open_sink, wants_every_frame
 from pipeline.sources.urls import redact
 from stages.core.errors import ConfigError
@@ -57,6 +58,7 @@ def command(
     """
     configure_logs()
     address, queue = address_of(camera), _QUEUE if wants_every_frame(url) else None
+    stopping = catch_stop_signals()
     with closing(open_sink(url, camera, Options(**options))) as sink:
         structlog.get_logger().info("sending", camera=camera, output=output, url=redact(url))
         try:
@@ -67,16 +69,18 @@ def command(
             raise ConfigError(error) from None
         try:
             with subscriber:
-                _send(subscriber, sink)
+                _send(subscriber, sink, stopping)
         except (OutputError, WireError, PermissionError) as error:  # status 1, as a reload may mend it
             raise click.ClickException(str(error)) from None
 
 
-def _send(subscriber: Subscriber[Any], sink: Sink) -> None:
+def _send(subscriber: Subscriber[Any], sink: Sink, stopping: threading.Event) -> None:
     log = structlog.get_logger()
     frames = missed = 0
     report_s = time.monotonic() + _REPORT_S
-    for arrived in arrivals(subscriber, lambda: log.warning("waiting", reason="the camera gives no frames")):
+    for arrived in arrivals(
+        subscriber, stopping, lambda: log.warning("waiting", reason="the camera gives no frames")
+    ):
         for frame in arrived:
             sink.write(frame)
             frames, missed = frames + 1, missed + frame.missed

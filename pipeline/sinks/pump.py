@@ -14,11 +14,18 @@ POLL_S = 0.2
 SILENCE_S = 3.0
 
 
-def arrivals(subscriber: Subscriber[Any], on_silence: Callable[[], None]) -> Iterator[list[Frame]]:
-    """Each frame's outputs, or none after `POLL_S`. SIGINT and SIGTERM end it between two frames."""
+def catch_stop_signals() -> threading.Event:
+    """SIGINT and SIGTERM now set the event. Call it before opening a sink, so that the sink gets closed."""
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
+    return stopping
+
+
+def arrivals(
+    subscriber: Subscriber[Any], stopping: threading.Event, on_silence: Callable[[], None]
+) -> Iterator[list[Frame]]:
+    """Each frame's outputs, or none after `POLL_S`. `stopping` ends it between two frames."""
     heard_s: float | None = time.monotonic()
     while not stopping.is_set():
         try:
