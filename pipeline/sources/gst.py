@@ -12,7 +12,7 @@ from pipeline.sources.base import Probe, Sample, Samples, Source, driver_stamp
 from pipeline.sources.config import PixelFormat
 from pipeline.sources.feed import Feed, SourceDown
 from pipeline.sources.gst_child import GstChild
-from pipeline.sources.gst_tap import CONVERTER, Buffer
+from pipeline.sources.gst_tap import INLET, Buffer
 from pipeline.sources.layout import SENSOR_FORMATS, format_named
 from stages.core.errors import ConfigError
 from stages.core.formats import BAYER, Picture
@@ -39,6 +39,7 @@ _TALLEST_SD = 576
 class Gst(Source):
     live = True
     _clock = "identity sync=true !"  # paces a pipeline that reads a file or makes its own frames
+    _inlet = f"identity name={INLET} silent=false !"  # tells how many bits the converter is given
 
     def probe(self) -> Probe:
         self._elements()
@@ -46,7 +47,7 @@ class Gst(Source):
 
     def pictures(self, feed: Feed) -> Samples:
         fresh = "" if feed.keep_all else f"{self._clock} {_LEAKY_QUEUE} !"
-        elements = [*self._elements(), *f"! {fresh} {_conversion(self.config.format)}".split()]
+        elements = [*self._elements(), *f"! {fresh} {self._inlet} {_conversion(self.config.format)}".split()]
         child = GstChild(elements, feed)
         # Argus's output is buffered, so its reason may come only as the child closes.
         said = child.tap.argus
@@ -88,7 +89,7 @@ class Gst(Source):
 class Csi(Gst):
     """A Jetson's CSI camera, through Argus and the hardware converter."""
 
-    _clock = ""
+    _clock = _inlet = ""  # Argus keeps its own pace, and gives only 8 bits
 
     def pictures(self, feed: Feed) -> Samples:
         if (fps := self.config.fps) and abs(argus.whole_rate(fps) - fps) >= 0.01 * fps:
@@ -119,7 +120,7 @@ class Csi(Gst):
 
 def _conversion(asked: PixelFormat | None) -> str:
     if asked not in BAYER:
-        return f"videoconvert name={CONVERTER} ! video/x-raw,format={_GST_NAMES.get(asked, _AS_THEY_COME)}"
+        return f"videoconvert ! video/x-raw,format={_GST_NAMES.get(asked, _AS_THEY_COME)}"
     names = ",".join(f"{asked[-4:]}{depth}" for depth in ("", "10le", "12le", "14le", "16le"))
     return (
         f"video/x-bayer,format={{{names}}};video/x-raw,format={{GRAY8,GRAY16_LE}}"  # as some label a mosaic

@@ -1,7 +1,8 @@
 """Reading what `gst-launch-1.0 -v` prints: each buffer's caps, length and time, lost buffers, and errors.
 
-The tap is an `identity` element just before the sink, which reports all that passes it. There can be
-only one: GLib loses one of two such reports that two threads make at once.
+The tap is an `identity` element just before the sink, which reports all that passes it. The inlet is another,
+just before the converter. No queue may part them: GLib loses one of two like reports that two threads make at
+once. That is also why the pads' own "caps = " lines are not used.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from pipeline.sources import argus
 
-TAP, CONVERTER = "vidmill_tap", "vidmill_converter"
+TAP, INLET = "vidmill_tap", "vidmill_inlet"
 DEBUG = "pipeline:5"  # only this log has the moment that a pipeline's timestamps count from
 
 _TIME = r"\d+:\d\d:\d\d\.\d{9}"
@@ -19,12 +20,10 @@ _BUFFER = re.compile(
     rf"{TAP}: last-message = chain .*?\((\d+) bytes.*?pts: ({_TIME})?.*?duration: ({_TIME})?"
     r".*?offset: +(-?\d+), offset_end: +(-?\d+)"
 )
-# The tap's own word, since the pads' "caps = " lines are sometimes lost as a pipeline starts.
-_CAPS = re.compile(rf'{TAP}: last-message = event .*?GstEventCaps, caps=\(GstCaps\)"(.*)"')
+_CAPS = re.compile(rf'({TAP}|{INLET}): last-message = event .*?GstEventCaps, caps=\(GstCaps\)"(.*)"')
 _SEGMENT = re.compile(
     rf"{TAP}: last-message = event .*?base=\(guint64\)(\d+), offset=\(guint64\)(\d+), start=\(guint64\)(\d+)"
 )
-_UNCONVERTED = re.compile(rf"{CONVERTER}\.GstPad:sink: caps = .*?format=\(string\)(\w+)")
 _BASE_TIME = re.compile(rf"gst_pipeline_change_state.* base_time ({_TIME})")
 _ERROR = re.compile(r"(?:ERROR: (?:from element \S*?(?=[^:/]+: ))?|WARNING: erroneous )(.*)")
 _ENDING = ("Execution ended after", "Setting pipeline to NULL")
@@ -63,12 +62,14 @@ class Tap:
         if found := _BUFFER.search(line):
             return self._buffer(found, "discont" in line)
         if found := _CAPS.search(line):
-            self._caps = dict(re.findall(r'([\w-]+)=\(\w+\)"?([\w:-]+)', found[1].replace("\\", "")))
+            caps = dict(re.findall(r'([\w-]+)=\(\w+\)"?([\w:-]+)', found[2].replace("\\", "")))
+            if found[1] == TAP:
+                self._caps = caps
+            else:
+                self.unconverted = caps.get("format", "")
         elif found := _SEGMENT.search(line):
             base, offset, start = map(int, found.groups())
             self._segment_ns, self._last_ns = base - offset - start, None
-        elif found := _UNCONVERTED.search(line):
-            self.unconverted = found[1]
         elif found := _BASE_TIME.search(line):
             self._base_ns = _nanoseconds(found[1])
         elif found := _ERROR.match(line):

@@ -12,6 +12,7 @@ import pytest
 
 from pipeline.executors.cpu import CpuBackend
 from pipeline.sources.gst_child import LAUNCHER
+from pipeline.sources.gst_tap import Tap
 from stages.ops.raw import decode_on_cpu
 from tests.harness import DEADLINE_S, wait_until
 from tests.pipeline.sources.footage import assert_bars, bars
@@ -155,6 +156,16 @@ def test_a_frame_has_gstreamers_time_and_the_lost_are_counted(start):
     )
     assert capture.dropped["driver"] > 0
     assert len(capture.events("source_depth_cut")) == 1
+
+
+def test_cut_bits_are_told_of_even_if_glib_loses_the_pads_reports(start, monkeypatch):
+    read = Tap.read
+    monkeypatch.setattr(Tap, "read", lambda tap, line: None if ": caps = " in line else read(tap, line))
+    deep = "gst:videotestsrc ! video/x-raw,format=GRAY16_LE"
+    narrowed = start(f"{deep} ! videoconvert ! video/x-raw,format=GRAY8")
+    assert narrowed.next() and not narrowed.events("source_depth_cut")
+    cut = start(deep)
+    assert cut.next() and len(cut.events("source_depth_cut")) == 1
 
 
 @pytest.mark.parametrize("decoder", ["", "! jpegenc ! jpegdec"])
