@@ -5,10 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 
+import numpy as np
+
 from cuda_kernels.dialect.instructions import least, most
 from cuda_kernels.dialect.language import device
 
 Locate = Callable[[int, int], int]
+_NUMPY_MODES = {"replicate": "edge", "reflect": "symmetric", "reflect101": "reflect"}
+
+
+def origins(length: int, before: int, padded: int, border: str) -> np.ndarray:
+    """`locator` as a table made on the host, for `padded` positions that start `before` the first."""
+    inside, widths = np.arange(length, dtype=np.int32), (before, padded - before - length)
+    if border == "constant":
+        return np.pad(inside, widths, constant_values=-1)
+    return np.pad(inside, widths, _NUMPY_MODES[border])  # type: ignore[call-overload]
 
 
 @cache

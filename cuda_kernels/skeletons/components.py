@@ -1,7 +1,7 @@
 """Connected components of a mask of bits, by union-find.
 
-A thread has one word of the mask, and each run of ones in it is a node. A first kernel, which is the
-caller's, joins the runs of a tile with `connect`, in shared memory. `join_tiles` then joins them across the
+Each run of ones in a word of the mask is a node. A first kernel, which is the caller's, joins the runs of a
+tile in shared memory, as `connect` does with a thread for each word. `join_tiles` then joins them across the
 seams between tiles, in device memory.
 
 Nodes are numbered in raster order and a parent always has the lower number, so a component's root is its

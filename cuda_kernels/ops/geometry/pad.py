@@ -12,6 +12,7 @@ from functools import cache
 
 import numpy as np
 
+from cuda_kernels.dialect.border import origins
 from cuda_kernels.dialect.instructions import funnel
 from cuda_kernels.dialect.language import (
     Function,
@@ -31,7 +32,6 @@ from cuda_kernels.launch import Launch, Surface, Values, ceil_div, recipe
 
 _THREADS = 128
 _FILL_BYTES = 48  # a whole number of vectors, and of pixels of any size
-_NUMPY_MODES = {"replicate": "edge", "reflect": "symmetric", "reflect101": "reflect"}
 
 
 def pad_launches(
@@ -39,21 +39,14 @@ def pad_launches(
 ) -> list[Launch]:
     """`fill` is one pixel, for the constant border."""
     size, per_row = fill.nbytes, out.pitch // 16
-    pixels = _origins(source.width, left, out.padded_width, border)[:, None]
+    pixels = origins(source.width, left, out.padded_width, border)[:, None]
     columns = np.where(pixels < 0, -1, pixels * size + np.arange(size)).astype(np.int32)
-    rows = _origins(source.height, top, out.height, border)
+    rows = origins(source.height, top, out.height, border)
     tables = Values.of(columns), Values.of(rows), Values.of(np.tile(fill, _FILL_BYTES // size))
     inner = left * size, top, source.width * size, source.height, source.pitch
     args = (source.buffer, out.buffer, *tables, *inner, per_row, per_row * out.height)
     grid = ceil_div(per_row * out.height, _THREADS), 1
     return [Launch(recipe(_pad, border == "constant"), grid, _THREADS, args)]
-
-
-def _origins(length: int, before: int, padded: int, border: str) -> np.ndarray:
-    inside, widths = np.arange(length, dtype=np.int32), (before, padded - before - length)
-    if border == "constant":
-        return np.pad(inside, widths, constant_values=-1)
-    return np.pad(inside, widths, _NUMPY_MODES[border])  # type: ignore[call-overload]
 
 
 @cache

@@ -15,11 +15,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from cuda_kernels.dialect.border import near_locator
+from cuda_kernels.dialect.border import near_locator, origins
 from cuda_kernels.dialect.instructions import least, most
 from cuda_kernels.dialect.language import (
     Function,
@@ -47,12 +46,6 @@ _LOAD = 64  # the values of a row that a group of lanes loads at once
 _MOST_LOADS, _MOST_TAPS_DOWN = 3, 41  # a larger filter's matrices and sums would spill from the registers
 _ROWS, _SMALL_ROWS = 48, 32
 _HALF = 128  # for rounding, in a total of high bytes
-_PADDING: dict[str, Any] = {
-    "reflect101": "reflect",
-    "reflect": "symmetric",
-    "replicate": "edge",
-    "constant": "constant",
-}
 
 
 @dataclass(frozen=True)
@@ -92,8 +85,7 @@ def _across_matrices(
     taps: np.ndarray, lefts: np.ndarray, before: int, strip: Strip, out: Surface
 ) -> np.ndarray:
     """One for each strip that starts at a value in `lefts`, in the order in which the lanes load it."""
-    mode, margins = _PADDING[strip.border], (len(taps) // 2, len(taps) + _STRIP)
-    pixels = np.pad(np.arange(out.width) + 1, margins, mode) - 1  # -1 for the constant
+    pixels = origins(out.width, len(taps) // 2, out.width + len(taps) + _STRIP, strip.border)
     which, result, tap = np.indices((len(lefts), _STRIP, len(taps)))
     x = lefts[which] + result
     pixel = pixels[x // out.channels + tap]
