@@ -1,11 +1,10 @@
 """A signal that comes before the first frame ends a sink's command as cleanly as a later one."""
 
-import subprocess
 import sys
 
 import pytest
 
-from tests.harness import DEADLINE_S, free_port
+from tests.harness import free_port
 
 SIGNAL_WHILE_STARTING = """
 import runpy, signal, sys, vidmill
@@ -23,10 +22,9 @@ runpy.run_module("pipeline", run_name="__main__")
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGINT"])
 @pytest.mark.parametrize("command", ["send", "record"])
-def test_a_signal_while_it_starts(rig, command, name):
+def test_a_signal_while_it_starts(rig, spawn, command, name):
     rest = {"send": [f"http://127.0.0.1:{free_port()}/"], "record": ["--when", "blobs", "-o", "events"]}
-    arguments = [sys.executable, "-c", SIGNAL_WHILE_STARTING, name, command, rig.endpoint(), "mask"]
-    done = subprocess.run(
-        arguments + rest[command], cwd=rig.folder, env=rig.env, capture_output=True, timeout=DEADLINE_S
+    child = spawn(
+        sys.executable, "-c", SIGNAL_WHILE_STARTING, name, command, rig.endpoint(), "mask", *rest[command]
     )
-    assert done.returncode == 0, done.stderr
+    assert child.wait() == 0, child.log.read_text()
