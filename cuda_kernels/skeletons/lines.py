@@ -32,16 +32,18 @@ Line = Callable[[Any, Any, Any, Any], None]
 MakeLine = Callable[[Read, int, int], Line]  # (read, size, count)
 
 
-def sliding(combine: Callable[[Any, Any], Any], read: Read, size: int, count: int) -> Line:
+def sliding(combine: Callable[[Any, Any], Any], read: Read, size: int, count: int, spare: int = 1) -> Line:
     """Van Herk's method: each window is a suffix of one block of inputs and a prefix of the next.
 
-    That is three operations a result at any size.
+    That is three operations a result at any size. The next block's longest prefix is itself a window, so with
+    a `spare` of 1 each block gives one result more.
     """
+    period = size + spare
 
     @device
     def line(cursor: Any, values: Any, first: Any, second: Any) -> None:
-        for block in unrolled((count + size - 1) // size):
-            start = block * size
+        for block in unrolled((count + period - 1) // period):
+            start = block * period
             a, b = read(cursor, start + size - 1)
             for back in unrolled(size):
                 at = start + size - 1 - back
@@ -50,12 +52,15 @@ def sliding(combine: Callable[[Any, Any], Any], read: Read, size: int, count: in
                     a, b = combine(a, x), combine(b, y)
                 if at < count:
                     first[at], second[at] = a, b
-            for i in unrolled(min(size, count) - 1):
+            for i in unrolled(min(period, count) - 1):
                 at = start + 1 + i
                 if at < count:
                     x, y = read(cursor, at + size - 1)
                     a, b = (x, y) if i == 0 else (combine(a, x), combine(b, y))
-                    first[at], second[at] = combine(first[at], a), combine(second[at], b)
+                    if i == size - 1:
+                        first[at], second[at] = a, b
+                    else:
+                        first[at], second[at] = combine(first[at], a), combine(second[at], b)
 
     return line
 

@@ -1,6 +1,6 @@
 """From a mask to a table of its largest components.
 
-`blob_statistics` lists the components, and `tables` sorts them. A blob's key is (area, `LAST` - root node),
+`blob_statistics` lists the components, and `ranking` sorts them. A blob's key is (area, `LAST` - root node),
 so the greater is the larger blob, or else the one that starts first.
 """
 
@@ -17,7 +17,7 @@ from cuda_kernels.ops.color.levels import as_bits
 from cuda_kernels.ops.detect import blob_tiles
 from cuda_kernels.ops.detect.blob_statistics import AREA, STATISTICS, SUM_X, statistics_of, sum_pieces
 from cuda_kernels.skeletons.components import NODES, SEAM_PIXELS, THREADS, TILE_ROWS, TILE_WORDS, join_tiles
-from cuda_kernels.skeletons.tables import LAST, Data, Sorting, sort_launches
+from cuda_kernels.skeletons.ranking import LAST, Data, Sorting, sort_launches
 
 _ROW_WORDS = 10  # x, y, width, height, area, a gap, and two float64
 
@@ -61,9 +61,9 @@ def _make_key(key: Words, index: int, roots: Words, data: Data) -> None:
     statistics, settings, piece_count = data
     root, (least_area, most_area, pitch, diagonal) = roots[1 + index], load4(settings, 0)
     area = statistics_of(statistics, root, pitch, diagonal)[AREA]
-    store2(key, 0, (area if (area >= least_area) & (area <= most_area) else 0, LAST - root))
     if index == 0:
         piece_count[0] = 0  # for the next frame
+    store2(key, 0, (area if (area >= least_area) & (area <= most_area) else 0, LAST - root))
 
 
 @device

@@ -43,7 +43,8 @@ from cuda_kernels.ops.network.suppression import (
     class_entry,
     suppression_launches,
 )
-from cuda_kernels.skeletons.tables import LAST, Data, Sorting, append_to, as_they_are, sort_launches
+from cuda_kernels.skeletons.ranking import LAST, Data, Sorting, as_they_are, sort_launches
+from cuda_kernels.skeletons.tables import append_to
 
 _THREADS = 128
 _ROW_WORDS = 8

@@ -32,7 +32,8 @@ from cuda_kernels.dialect.language import (
 )
 from cuda_kernels.dialect.warp import ballot, lane_index
 from cuda_kernels.launch import Buffer, Launch, Values, kernel_spec
-from cuda_kernels.skeletons.tables import COUNT_WORDS, LAST, append_to, as_they_are, sort_launches
+from cuda_kernels.skeletons.ranking import LAST, as_they_are, sort_launches
+from cuda_kernels.skeletons.tables import COUNT_WORDS, append_to
 
 Box = tuple[float, float, float, float]
 

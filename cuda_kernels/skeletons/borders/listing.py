@@ -1,6 +1,6 @@
 """What is done with a border once it is measured: filtering and listing it, and writing its points.
 
-A border's entry is four words, of which the first two are a key for `tables`:
+A border's entry is four words, of which the first two are a key for `ranking`:
 
 1. Its size: `NO_AREA` plus twice `cv2.contourArea`; or `OVERSIZED`; or 0 if it proved not to be external.
 2. Its start: its first pixel's place << 1, plus 1 for a hole's. OpenCV lists borders by falling start.

@@ -2,7 +2,7 @@
 
 1. The `borders` skeleton lists the borders that pass the filter, and writes their points.
 2. For Teh and Chin's methods, `dominant_points` thins each border, and only then is it filtered.
-3. The `tables` skeleton keeps the largest, in order.
+3. The `ranking` skeleton keeps the largest, in order.
 4. `_fit` drops those whose points do not fit in what the larger ones have left.
 5. `measures` copies each one's points, and writes its row.
 """
@@ -27,8 +27,9 @@ from cuda_kernels.ops.detect.contours.dominant_points import thinning_launch
 from cuda_kernels.ops.detect.contours.measures import ROW_WORDS, measure_launches
 from cuda_kernels.skeletons.borders import BorderFilter, border_launches
 from cuda_kernels.skeletons.borders.listing import ENTRY_WORDS
+from cuda_kernels.skeletons.ranking import as_they_are, sort_launches
 from cuda_kernels.skeletons.reduce import THREADS
-from cuda_kernels.skeletons.tables import COUNT_WORDS, as_they_are, sort_launches, sum_before, write_counts
+from cuda_kernels.skeletons.tables import COUNT_WORDS, sum_before, write_counts
 
 
 def contour_launches(

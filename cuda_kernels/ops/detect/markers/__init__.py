@@ -23,8 +23,9 @@ from cuda_kernels.launch import Buffer, Launch, Surface, Values, ceil_div, kerne
 from cuda_kernels.ops.detect.markers import choosing, edges, quads, reading, rereading, rules
 from cuda_kernels.ops.detect.markers.thresholds import threshold_launch
 from cuda_kernels.skeletons.borders import BorderFilter, border_launches
+from cuda_kernels.skeletons.ranking import as_they_are, sort_launches
 from cuda_kernels.skeletons.reduce import THREADS
-from cuda_kernels.skeletons.tables import COUNT_WORDS, as_they_are, sort_launches
+from cuda_kernels.skeletons.tables import COUNT_WORDS
 
 PIXELS_PER_CANDIDATE = 32  # which sets the room for them. Cluttered photographs have one in 4,000 pixels
 _OPENCV_MARGIN = 3  # it drops a group whose largest candidate is nearer the frame's edge

@@ -42,7 +42,7 @@ Pair = tuple[int, int]
 _TAPS = ([64, 128, 64], [16, 64, 96, 64, 16])  # OpenCV's, in 256ths, when no sigma is given
 _THREADS, _GROUP = 128, 16
 _WIDTH, _BANDS = LANES * _GROUP, _THREADS // LANES  # a block's values in a row, and its threads in a column
-_ROWS, _SMALL_ROWS = 8, 4
+_ROWS, _SMALL_ROWS, _SMALL_FUSED_ROWS = 8, 4, 3
 
 
 class Input(NamedTuple):
@@ -73,7 +73,7 @@ def binomial_launch(size: Pair, border: str, ops: Sequence[PointOp], source: Sur
     chain, values = chained(ops)
     rows = _SMALL_ROWS if out.small or size[1] == 3 else _ROWS
     if ops and out.small:  # each row is then more work, so more threads pay
-        rows //= 2
+        rows = _SMALL_FUSED_ROWS
     grid = ceil_div(out.row_values, _WIDTH), ceil_div(out.height, _BANDS * rows)
     args = (source.buffer, out.buffer, values, out.row_values, out.height, out.pitch)
     return Launch(

@@ -50,7 +50,8 @@ def _float_box(tile: Tile) -> Passes:
     def mean(total: int, scale: Words) -> int:
         return as_word(as_float(total) * as_float(scale[0]))
 
-    sums = on_floats(partial(sliding, device(lambda a, b: a + b)))
+    # Where the blocks fall decides how a sum rounds, so these stay `size` apart.
+    sums = on_floats(partial(sliding, device(lambda a, b: a + b), spare=0))
     return word_passes(tile, sums, sums, mean)
 
 

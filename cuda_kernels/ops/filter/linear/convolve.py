@@ -27,6 +27,7 @@ _MOST_TAPS = 128  # unrolled at once, each weight in a register
 _ROWS, _SMALL_ROWS = (24, 16, 8), (10, 4)
 # For a thread that makes four columns. A larger filter's weights and taps would spill from the registers.
 _MOST_WIDE_ROWS, _MOST_WIDE_SIZE = 12, 11
+_FALLBACK_ROWS = 12, 8  # within `fixed_point`, whose products leave few registers
 _ONE_ROW_TAP_TIME = 2.8  # in multiply-adds, where a band is one row
 
 
@@ -48,8 +49,7 @@ def convolve_launches(
     in_floats = window_launch(filter, window, source, out, values)
     if not (rows := fixed_point.choose_rows(window.size, source, out)):
         return [in_floats]
-    # One column a thread, since four would leave the products too few registers.
-    narrow = (replace(window, rows=n, columns=1) for n in _ROWS if rows % n == 0)
+    narrow = (replace(window, rows=n, columns=1) for n in _FALLBACK_ROWS if rows % n == 0)
     sums = fixed_point.FloatSums(filter, kernel_spec(_one_result), next(each for each in narrow if each.fits))
     fixed = fixed_point.to_fixed_point(weights, delta)
     in_integers = fixed_point.fixed_point_launch(fixed, sums, values, rows, source, out)

@@ -6,7 +6,8 @@ rounding boundary is within the bound, and such a result is *doubtful*: about on
 
 1. The block stages its tile, with four rows of a column in each word. A row of those words is a *strip*.
 2. A warp makes 32 columns, eight rows at a *step*. A product takes one strip, and eight of the kernel's
-   columns. Doubtful results are stored like the rest, and listed.
+   columns. It gives the low digit's sums for all eight rows, or both higher digits' for four, which need one
+   strip fewer. Doubtful results are stored like the rest, and listed.
 3. Threads share out the list, and store the float sum of each. If it overflowed, as when a flat picture falls
    on a tie, the block makes its whole tile again in floats.
 """
@@ -22,7 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cuda_kernels.dialect.elements import U8
-from cuda_kernels.dialect.instructions import count_bits, highest_bit, least
+from cuda_kernels.dialect.instructions import funnel, highest_bit, least, wrapping_mad
 from cuda_kernels.dialect.language import (
     Function,
     Quad,
@@ -34,7 +35,6 @@ from cuda_kernels.dialect.language import (
     byte_at,
     device,
     kernel,
-    load2,
     load4,
     registers,
     row_at,
@@ -43,7 +43,7 @@ from cuda_kernels.dialect.language import (
     thread_index,
     unrolled,
 )
-from cuda_kernels.dialect.packing import push_saturated
+from cuda_kernels.dialect.packing import load_words, push_saturated
 from cuda_kernels.dialect.warp import LANES, MATRIX_SM, ballot, multiply_by_signed
 from cuda_kernels.launch import KernelSpec, Launch, Surface, Values, ceil_div, kernel_spec
 from cuda_kernels.skeletons.window import THREADS, Window, stager, tile_filterer
@@ -53,7 +53,9 @@ _LARGEST = 0x7F7F7F  # that three signed digits hold
 _FEWEST_TAPS, _FEWEST_SMALL_TAPS = 49, 225  # below which there is little to gain, or nothing
 # Times for each result, in the float kernel's multiply-adds, from 8 multiprocessors of an H200.
 _PRODUCT_TIME, _LISTING_TIME, _LISTED_TAP_TIME = 6.6, 4, 16
-_ROWS, _SMALL_ROWS = 48, 16
+_TALL_ROWS, _ROWS, _SMALL_ROWS = 96, 48, 16
+_BLOCKS = 5  # on a multiprocessor at once. With more, addresses no longer stay in registers
+_TALL_BLOCKS = 8 * _BLOCKS  # for each multiprocessor, from which tall tiles leave little of the GPU idle
 _MOST_HELD_STRIPS = 5  # of weights, that stay in registers for a whole tile
 _PASS_STEPS = 2  # that share each load of a larger kernel's weights
 _LISTED_SHARE = 8  # the list has room for one result in this many
@@ -108,6 +110,12 @@ def _count_products(size: tuple[int, int]) -> tuple[int, int]:
     return ceil_div(size[0], _COLUMNS), ceil_div(size[1] + _STEP - 1, 4)
 
 
+def _holds_weights(size: tuple[int, int]) -> bool:
+    """A small kernel's weights are loaded once, and each step ends as soon as it has had its last strip."""
+    groups, strips = _count_products(size)
+    return groups == 1 and strips <= _MOST_HELD_STRIPS
+
+
 def _time(size: tuple[int, int], doubtful: float) -> float:
     """For each result, if that share of them is doubtful."""
     listed = _LISTING_TIME + _LISTED_TAP_TIME * math.prod(size) * doubtful
@@ -128,7 +136,8 @@ def choose_rows(size: tuple[int, int], source: Surface, out: Surface) -> int:
     suits = math.prod(size) >= max(_time(size, 0), _FEWEST_SMALL_TAPS if out.small else _FEWEST_TAPS)
     if out.chip.sm < MATRIX_SM or {source.element, out.element} != {U8} or not suits:
         return 0
-    return _SMALL_ROWS if out.small else _ROWS
+    many = out.row_values * out.height >= _TALL_BLOCKS * THREADS * _TALL_ROWS * out.chip.multiprocessors
+    return _SMALL_ROWS if out.small else _TALL_ROWS if many and _holds_weights(size) else _ROWS
 
 
 def fixed_point_launch(
@@ -155,9 +164,11 @@ def _matrices(weights: np.ndarray) -> np.ndarray:
     for row in range(_STEP):
         placed[row, row : row + height, :width] = weights
     digits = np.array([((placed + 0x808080 >> 8 * i & 255) - 128) for i in range(_DIGITS)], np.int8)
-    # A group of lanes has a row (r) of results. For a strip (s) and a group (g) of columns, each of its
-    # lanes (l) has a word (w) for two of the columns, with four rows' bytes (b).
-    return np.einsum("drsbgwl->gsdrlwb", digits.reshape(_DIGITS, _STEP, strips, 4, groups, 2, 4))
+    higher, low = digits[1:, :4], digits[0].reshape(2, 4, *placed.shape[1:])
+    # There are two matrices (m). A group of lanes has one of four rows (r) in each, and either (e) a higher
+    # digit or a half of the step. For a strip (s) and a group (g) of columns, each of its lanes (l) has a
+    # word (w) for two of the columns, with four rows' bytes (b).
+    return np.einsum("mersbgwl->gsrelmwb", np.reshape([higher, low], (2, 2, 4, strips, 4, groups, 2, 4)))
 
 
 @cache
@@ -171,7 +182,7 @@ def _fixed_point(sums: FloatSums, rows: int) -> Function:
     list_start = stacked.tile_rows * stacked.pitch + _COLUMNS * window.channels
     tile_words = max(list_start + capacity, window.tile_rows * window.pitch)
 
-    @kernel(THREADS)
+    @kernel(THREADS, _BLOCKS)
     def fixed_point(
         source: Words, out: Words, values: Words, floats: Words, row_values: int, height: int, pitch: int
     ) -> None:
@@ -203,137 +214,111 @@ def _fixed_point(sums: FloatSums, rows: int) -> Function:
 
 
 @device
-def _multiply(totals: Words, taps: Words, weights: Words) -> None:
-    """Adds a strip to a step. For each digit a lane has eight totals: four columns, each of two rows."""
-    for digit in unrolled(_DIGITS):
-        for half in unrolled(2):
-            t, a = totals + (8 * digit + 4 * half), taps + 2 * half
-            pair = weights[2 * digit], weights[2 * digit + 1]
-            t[0], t[1], t[2], t[3] = multiply_by_signed(
-                (a[0], a[1], a[4], a[5]), pair, (t[0], t[1], t[2], t[3])
-            )
+def _multiply(totals: Words, taps: Words, matrix: Words) -> None:
+    """Adds a strip to eight of a lane's totals: two for each of its four columns."""
+    for half in unrolled(2):
+        t, a = totals + 4 * half, taps + 2 * half
+        t[0], t[1], t[2], t[3] = multiply_by_signed(
+            (a[0], a[1], a[4], a[5]), (matrix[0], matrix[1]), (t[0], t[1], t[2], t[3])
+        )
 
 
 @device
-def _list_doubts(
-    totals: Words, settings: Quad, place: int, listed: Words, count: Words, capacity: int
-) -> bool:
-    """Whether the list has overflowed. A result that saturates either way is not doubtful."""
-    _, shift, doubt, fraction = settings
-    bits = 0
+def _end_step(totals: Words, settings: Quad, out: Words, y: int, pitch: int, height: int) -> int:
+    """Stores a lane's four results in each of rows `y` and `y + 4`. Gives a bit for each doubtful one.
+
+    `totals` has eight of the low digit, and then eight of the higher digits for each of those rows.
+    """
+    (bias, shift, doubt, fraction), sums, doubts = settings, registers(8), 0
+    nearest = fraction
     for i in unrolled(8):
-        in_range = (totals[i] > fraction) & (totals[i] < (255 << shift) + doubt)
-        bits |= 1 << i if in_range & (totals[i] & fraction < doubt) else 0
-    at = atomic_add(count, 0, count_bits(bits)) if bits else 0
-    overflows = at + count_bits(bits) > capacity
-    while (bits != 0) & (not overflows):
-        bit = highest_bit(bits)
-        listed[at] = place + (bit & 1) * THREADS + (bit >> 1)
-        at, bits = at + 1, bits ^ 1 << bit
-    return overflows
+        low = totals[i % 4 * 2 + i // 4] >> 8
+        sums[i] = wrapping_mad(totals[9 + 2 * i], 256, bias) + (totals[8 + 2 * i] + low)
+        nearest = least(nearest, sums[i] & fraction)
+    if (nearest < doubt) | (doubt == 0):
+        if doubt:
+            for i in unrolled(8):
+                doubts = funnel((sums[7 - i] & fraction) - doubt, doubts, 31)
+        else:
+            for i in unrolled(8):
+                sums[i] += sums[i] >> shift & 1  # ties go to even
+    for i in unrolled(2):
+        four = sums + 4 * i
+        right = push_saturated(four[2] >> shift, four[3] >> shift, 0)
+        word = push_saturated(four[0] >> shift, four[1] >> shift, right)
+        if y + 4 * i < height:
+            row_at(out, y + 4 * i, pitch)[0] = word
+    return doubts
+
+
+@device
+def _list_doubts(doubts: int, place: int, listed: Words, count: Words, capacity: int) -> bool:
+    """Whether the list has overflowed. `doubts` has a byte from each of up to four steps, from `place` on."""
+    at = 0
+    while (doubts != 0) & (at < capacity):
+        bit, at = highest_bit(doubts), atomic_add(count, 0, 1)
+        if at < capacity:
+            listed[at] = place + (bit & -4) * THREADS + (bit & 3)
+        doubts ^= 1 << bit
+    return ballot(at >= capacity) != 0
 
 
 def _estimator(window: Window, capacity: int) -> Callable[..., None]:
     """A device function for a warp, which stores its results and lists the doubtful ones."""
-    (groups, span), rows, tile_pitch, channels = (
-        _count_products(window.size),
-        window.rows,
-        window.pitch,
-        window.channels,
-    )
-    # A small kernel's weights are loaded once, and each step ends as soon as it has had its last strip.
-    holds_weights = groups == 1 and span <= _MOST_HELD_STRIPS
+    groups, span = _count_products(window.size)
+    rows, tile_pitch, channels = window.rows, window.pitch, window.channels
+    holds_weights = _holds_weights(window.size)
     steps = rows // _STEP if holds_weights else _PASS_STEPS
-    step_words, strip_words = 8 * _DIGITS, 2 * _DIGITS
-    total_words, weight_words = steps * step_words, span * strip_words
+    step_words = 8 * _DIGITS
+    total_words, weight_words = steps * step_words, 4 * span
 
     @device
-    def end_step(
-        totals: Words,
-        settings: Quad,
-        y: int,
-        corner: Words,
-        pitch: int,
-        height: int,
-        listed: Words,
-        count: Words,
-    ) -> bool:
-        """Whether the warp should stop, because the list has overflowed."""
-        _, shift, doubt, fraction = settings
-        x, nearest = thread_index() & -4, fraction
+    def add_strip(totals: Words, first: Words, matrix: Words, weights: Words, strip: int) -> None:
+        taps = registers(8)
         for i in unrolled(8):
-            totals[i] = totals[16 + i] * 256 + (totals[8 + i] + (totals[i] >> 8))
-        if doubt == 0:
-            for i in unrolled(8):
-                totals[i] += totals[i] >> shift & 1  # ties go to even
-        else:
-            for i in unrolled(8):
-                nearest = least(nearest, totals[i] & fraction)
-            if ballot(nearest < doubt):
-                overflows = _list_doubts(totals, settings, y * THREADS + x, listed, count, capacity)
-                if ballot(overflows):
-                    return True
-        for i in unrolled(2):
-            right = push_saturated(totals[4 + i] >> shift, totals[6 + i] >> shift, 0)
-            word = push_saturated(totals[i] >> shift, totals[2 + i] >> shift, right)
-            if y + i < height:
-                row_at(byte_at(corner, x), y + i, pitch)[0] = word
-        return False
+            taps[i] = first[strip * tile_pitch + i // 4 * 4 * channels + i % 4]
+        if strip < span:
+            load_words(weights + 4 * strip, matrix + 4 * LANES * strip, 4)
+        for step in unrolled(steps):
+            own, at = totals + step * step_words, strip - 2 * step
+            if 0 <= at < span:
+                _multiply(own, taps, weights + (4 * at + 2))
+            for half in unrolled(2):
+                if 0 <= at - half < span - 1:
+                    _multiply(own + (8 + 8 * half), taps, weights + 4 * (at - half))
 
     @device
     def estimate(
         tile: Words, values: Words, corner: Words, pitch: int, height: int, listed: Words, count: Words
     ) -> None:
-        totals, weights, taps = registers(total_words), registers(weight_words), registers(8)
-        settings, part, top = load4(values, 0), thread_index() % 4, 0
+        totals, weights, settings = registers(total_words), registers(weight_words), load4(values, 0)
+        x, part, top = thread_index() & -4, thread_index() % 4, 0
         while top < rows:
             for i in unrolled(total_words):
-                totals[i] = settings[0] if i % step_words // 8 == 1 else 0
-            group, y = 0, top + 2 * part
+                totals[i] = 0
+            group, y, doubts = 0, top + part, 0
+            out, left = row_at(byte_at(corner, x), y, pitch), height - y
             while group < groups:
-                matrix = values + (4 + group * weight_words * LANES + 2 * (thread_index() % LANES))
-                first = tile + (
-                    (top >> 2) * tile_pitch + (thread_index() & -4) + (_COLUMNS * group + part) * channels
-                )
+                matrix = values + (4 + group * weight_words * LANES + 4 * (thread_index() % LANES))
+                first = tile + ((top >> 2) * tile_pitch + x + (_COLUMNS * group + part) * channels)
                 for strip in unrolled(2 * steps + span - 2):
-                    for i in unrolled(8):
-                        taps[i] = first[strip * tile_pitch + i // 4 * 4 * channels + i % 4]
-                    if strip < span:
-                        for digit in unrolled(_DIGITS):
-                            at = strip * strip_words + 2 * digit
-                            weights[at], weights[at + 1] = load2(matrix, at * LANES)
-                    for step in unrolled(steps):
-                        if 0 <= strip - 2 * step < span:
-                            _multiply(
-                                totals + step * step_words, taps, weights + (strip - 2 * step) * strip_words
-                            )
+                    add_strip(totals, first, matrix, weights, strip)
                     if holds_weights and strip >= span - 1 and (strip + span) % 2:
-                        ended = (strip - span + 1) // 2
-                        if end_step(
-                            totals + ended * step_words,
-                            settings,
-                            y + _STEP * ended,
-                            corner,
-                            pitch,
-                            height,
-                            listed,
-                            count,
-                        ):
-                            return
+                        step = (strip - span + 1) // 2
+                        own = totals + step * step_words
+                        doubts |= _end_step(own, settings, out, _STEP * step, pitch, left) << step % 4 * 8
+                        if step % 4 == 3 or step == steps - 1:
+                            place = (y + _STEP * (step & -4)) * THREADS + x
+                            if _list_doubts(doubts, place, listed, count, capacity):
+                                return
+                            doubts = 0
                 group += 1
             if not holds_weights:
                 for step in unrolled(steps):
-                    if end_step(
-                        totals + step * step_words,
-                        settings,
-                        y + _STEP * step,
-                        corner,
-                        pitch,
-                        height,
-                        listed,
-                        count,
-                    ):
-                        return
+                    own = totals + step * step_words
+                    doubts |= _end_step(own, settings, out, _STEP * step, pitch, left) << 8 * step
+                if _list_doubts(doubts, y * THREADS + x, listed, count, capacity):
+                    return
             top += _STEP * steps
 
     return estimate

@@ -60,9 +60,11 @@ def test_tensor_cores_give_the_float_sum(kernels, stage, image):
 
 
 @pytest.mark.parametrize("stage", [convolve("mean", (6, 6)), convolve("tiny", (10, 10), delta=2.5)])
-def test_tall_tiles(kernels, monkeypatch, stage):
+@pytest.mark.parametrize("rows", [fixed_point._ROWS, fixed_point._TALL_ROWS])
+def test_tall_tiles(kernels, monkeypatch, stage, rows):
     monkeypatch.setattr(kernels, "multiprocessors", 0)  # so that any frame fills the GPU
-    assert_equals_the_float_kernel(kernels, stage, noise(6, 41))
+    monkeypatch.setattr(fixed_point, "_TALL_ROWS", rows)
+    assert_equals_the_float_kernel(kernels, stage, noise(6, rows - 7))
 
 
 @pytest.mark.parametrize("kind", KINDS)
