@@ -7,15 +7,15 @@ import select
 import socket
 import struct
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Optional, Tuple
 
 import numpy as np
 
 from vidmill.frame import Frame
-from vidmill.ring import Ring
-from vidmill.wire import read_slot
+from vidmill.ring import CAN_ROUSE, PUBLISHED, ROUSE, Ring
+from vidmill.wire import WireError, read_slot
 
 Lease = Tuple[Ring, int, int]  # the arguments of Ring.release
 Taken = Tuple[Frame, Optional[Lease]]
@@ -33,15 +33,18 @@ class Borrower:
         self.ended = False  # the daemon has gone, or has moved to another ring
         self._stamp = 0
         with ExitStack() as stack:
-            connection, map_fd = _visit(path, topic)
+            connection, map_fd, _ = _visit(path, topic)
             connection.close()
             stack.callback(os.close, map_fd)
-            connection, fd = _visit(path, topic)
+            connection, fd, greeting = _visit(path, topic)
             try:
                 if not os.path.sameopenfile(fd, map_fd):
                     os.close(fd)
                     raise ConnectionResetError("the daemon has just replaced the ring")
                 self._ring = Ring(fd, map_fd=map_fd)
+                if greeting == CAN_ROUSE:
+                    with suppress(OSError):  # a daemon that has just ended has left its last frame
+                        connection.send(ROUSE, socket.MSG_NOSIGNAL)
             except BaseException:
                 connection.close()
                 raise
@@ -56,7 +59,12 @@ class Borrower:
         if not events:
             return None
         self.ended = events[0][1] != select.POLLIN
-        if not self._connection.recv(4096):
+        try:
+            notices = self._connection.recv(4096)
+        except ConnectionResetError:  # the daemon hung up before it had read our ROUSE
+            return None
+        if PUBLISHED not in notices:
+            self._rehearse(output)
             return None
         taken = self._read(output, borrow and not self.ended)
         if taken and self.ended and time.monotonic_ns() - taken[0].monotonic_ns > _STALE_NS:
@@ -65,6 +73,12 @@ class Borrower:
 
     def close(self) -> None:
         self._connection.close()
+
+    def _rehearse(self, output: str) -> None:
+        """While a frame is on the GPU, read the last one's header again, to warm the caches for its own."""
+        slot, _ = self._ring.newest()
+        with suppress(WireError):  # the slot is not held, and may be empty
+            read_slot(output, *self._ring.parts(slot))
 
     def _read(self, output: str, borrow: bool) -> Taken | None:
         ring = self._ring
@@ -92,18 +106,18 @@ class Borrower:
         return None
 
 
-def _visit(path: Path, topic: bytes) -> tuple[socket.socket, int]:
-    """A connection that carries notices, and an opening of the ring's file."""
+def _visit(path: Path, topic: bytes) -> tuple[socket.socket, int, bytes]:
+    """A connection that carries notices, an opening of the ring's file, and the byte that came with it."""
     with ExitStack() as on_failure:
         connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
         connection.settimeout(_ATTACH_S)
         connection.connect(str(path))
         connection.sendall(topic)
-        _, passed, _, _ = connection.recvmsg(1, socket.CMSG_LEN(_FD.size), socket.MSG_CMSG_CLOEXEC)
+        greeting, passed, _, _ = connection.recvmsg(1, socket.CMSG_LEN(_FD.size), socket.MSG_CMSG_CLOEXEC)
         if not passed:
             raise ConnectionResetError("the daemon has no ring for this request")
         on_failure.pop_all()
-    return connection, _FD.unpack(passed[0][2])[0]
+    return connection, _FD.unpack(passed[0][2])[0], greeting
 
 
 def _own_copy(pixels: memoryview) -> memoryview:

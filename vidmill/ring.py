@@ -24,6 +24,10 @@ SLOTS_AT = 4096
 PIXELS_AT = MAX_HEADER_BYTES  # within a slot
 MAX_SLOTS = 64
 
+# The bytes on a ring's socket. A daemon greets with CAN_ROUSE, and a client that answers ROUSE then gets that
+# byte shortly before a frame, so that its core is awake by the time that PUBLISHED comes.
+ROUSE, PUBLISHED, CAN_ROUSE = b"\0", b"\1", b"\2"
+
 # Byte n guards slot n. To hold a slot a reader also locks one of these, so the daemon never runs out.
 PERMITS = range(MAX_SLOTS, MAX_SLOTS + 3)
 

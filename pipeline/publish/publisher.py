@@ -119,6 +119,11 @@ class Publisher:
                     reservation.slots.append((name, route.ring, slot))
         return reservation
 
+    def rouse(self, reservation: Reservation) -> None:
+        """Wake the subscribers that will read these slots, so that they do so while the GPU still works."""
+        for _, ring, _ in reservation.slots:
+            self._server.rouse(ring)
+
     def publish(self, reservation: Reservation, result: Result, stamp: Stamp) -> None:
         """Hand a collected frame to its subscribers. `seq` rises from each call to the next."""
         slots = reservation.slots

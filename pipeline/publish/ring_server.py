@@ -13,6 +13,7 @@ from functools import partial
 from pipeline.publish.listen import Listener
 from pipeline.publish.peers import MAX_SUBSCRIBERS
 from pipeline.publish.ring import RingWriter
+from vidmill.ring import CAN_ROUSE, PUBLISHED, ROUSE
 
 _MAX_UNNAMED = 64  # clients that have yet to say what they want
 _MAX_ATTACHED = 2 * MAX_SUBSCRIBERS
@@ -29,6 +30,7 @@ class RingServer:
         self._offers: dict[bytes, tuple[RingWriter, int]] = {}  # with the ring's stamp when first offered
         self._unnamed: list[socket.socket] = []
         self._attached: dict[socket.socket, tuple[bytes, RingWriter]] = {}
+        self._to_rouse: dict[socket.socket, RingWriter] = {}  # those of the attached that have asked
         self._lock = threading.Lock()  # the frame path must not write to a socket as it is closed
         selector.register(listener.socket, selectors.EVENT_READ, self._accept)
 
@@ -45,7 +47,14 @@ class RingServer:
         with self._lock:
             for client, attachment in self._attached.items():
                 if attachment[1] is ring:
-                    _notify(client)
+                    _notify(client, PUBLISHED)
+
+    def rouse(self, ring: RingWriter) -> None:
+        """A frame is about to be."""
+        with self._lock:
+            for client, its_ring in self._to_rouse.items():
+                if its_ring is ring:
+                    _notify(client, ROUSE)
 
     def tick(self) -> None:
         """Raises ConfigError if the socket's file has gone and cannot be made."""
@@ -74,20 +83,24 @@ class RingServer:
             welcome = client in self._unnamed and len(self._attached) < _MAX_ATTACHED
             if welcome and (topic := client.recv(1024)) in self._offers:
                 return self._attach(client, topic)
+            if client in self._attached and client not in self._to_rouse and client.recv(2) == ROUSE:
+                with self._lock:
+                    self._to_rouse[client] = self._attached[client][1]
+                return
         self._dismiss(client)
 
     def _attach(self, client: socket.socket, topic: bytes) -> None:
         ring, stamp = self._offers[topic]
         fd = ring.open()
         try:
-            socket.send_fds(client, [b"\1"], [fd])
+            socket.send_fds(client, [CAN_ROUSE], [fd])
         finally:
             os.close(fd)
         self._unnamed.remove(client)
         with self._lock:
             self._attached[client] = topic, ring
         if ring.reader.newest()[1] > stamp:  # frames from before the subscription may be very old
-            _notify(client)
+            _notify(client, PUBLISHED)
 
     def _dismiss(self, client: socket.socket) -> None:
         if client.fileno() < 0:
@@ -96,12 +109,13 @@ class RingServer:
             self._unnamed.remove(client)
         with self._lock:
             self._attached.pop(client, None)
+            self._to_rouse.pop(client, None)
         self._selector.unregister(client)
         client.close()
 
 
-def _notify(client: socket.socket) -> None:
+def _notify(client: socket.socket, notice: bytes) -> None:
     try:  # noqa: SIM105 (on the frame path)
-        client.send(b"\1", socket.MSG_NOSIGNAL)
+        client.send(notice, socket.MSG_NOSIGNAL)
     except OSError:
         pass  # it has gone, or has notices waiting, and one is as good as many

@@ -139,6 +139,10 @@ class Server:
                 self._room_bytes[name] = max(nbytes, 2 * route.ring.format.nbytes)
                 self._match()
 
+    def rouse(self, ring: RingWriter) -> None:
+        if self._ring_server:
+            self._ring_server.rouse(ring)
+
     def announce(self, name: str, ring: RingWriter, slot: int, stamp: int, is_picture: bool) -> None:
         """Tell an output's subscribers of a frame that has just been put in a ring."""
         if self._ring_server:

@@ -1,4 +1,6 @@
 import os
+import re
+import socket
 import time
 from contextlib import ExitStack
 from itertools import islice
@@ -54,6 +56,30 @@ def test_a_slow_reader_gets_the_newest_frame_once_and_counts_the_rest(endpoint):
         assert (frame.seq, frame.missed) == (3000, 2999)
         with pytest.raises(TimeoutError, match="no new frame"):
             sub.recv(0.05)
+
+
+def test_only_a_client_that_asks_is_roused_and_that_gives_it_no_frame(ipc):
+    with Stepper(ipc) as pub, pub.join(Subscriber(ipc)) as first, ExitStack() as stack:
+        pub.step()
+        assert first.recv(WAIT_S).seq == 0
+        (channel,) = first._channels.values()
+        plain, asking = (stack.enter_context(socket.socket(socket.AF_UNIX)) for _ in range(2))
+        for client in (plain, asking):
+            client.settimeout(WAIT_S)
+            client.connect(ipc.removeprefix("ipc://").replace(".sock", ".ring"))
+            client.send(channel._topic)
+            assert [client.recv(1), client.recv(1)] == [b"\2", b"\1"]
+        asking.send(b"\0")
+        late = stack.enter_context(pub.join(Subscriber(ipc), count=2))  # to which frame 0 is old
+        reservation, deadline_s = pub.reserve(["mask"]), time.monotonic() + 0.5
+        while time.monotonic() < deadline_s:
+            pub.rouse(reservation)
+            for subscriber in (first, late):
+                with pytest.raises(TimeoutError):
+                    subscriber.recv(0.02)
+        pub.finish(reservation)
+        assert first.recv(WAIT_S).seq == late.recv(WAIT_S).seq == 1
+        assert plain.recv(4096) == b"\1" and re.fullmatch(b"\0+\1", asking.recv(4096))
 
 
 def test_a_call_that_timed_out_leaves_no_stale_frame_behind(endpoint):
