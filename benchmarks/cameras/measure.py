@@ -1,13 +1,13 @@
 """From a 1080p camera's bytes to `blobs` in a subscriber, decoded on the GPU or the CPU, beside plain OpenCV.
 
-    python -m benchmarks.cameras [mjpeg] [rtsp] [file] [eight] [spread] [apart] [--against CHECKOUT]
+    python -m benchmarks.cameras [mjpeg] [rtsp] [file] [eight] [together] [spread] [apart] [--against DIR]
 
 A stream's latency starts when the camera began its last sending before the capture, so add a frame's period
 for a client that waits for the next frame, as FFmpeg's RTSP does. A file's starts with its read.
 
-`eight` MJPEG cameras send almost at once, as they start when the daemon connects. Those of `spread` take even
-turns, and those of `apart` send at once to a daemon each. With --against, another checkout takes the place of
-the CPU's rows.
+`eight` MJPEG cameras each start when the daemon connects, so chance decides how their frames overlap. Those
+of `together` send at the same instant, those of `spread` take even turns, and those of `apart` send together
+to a daemon each. With --against, another checkout takes the place of the CPU's rows.
 """
 
 import multiprocessing
@@ -36,6 +36,7 @@ PARTS = {  # the scheme, and each camera's phase
     "rtsp": ("rtsp", [None]),
     "file": ("", [None]),
     "eight": ("http", [None] * 8),
+    "together": ("http", [0] * 8),
     "spread": ("http", [number / 8 for number in range(8)]),
     "apart": ("http", [0] * 8),
 }
@@ -159,7 +160,7 @@ def main(parts, against, seconds, size, picture, backend):
             frames["rtsp"] = h264(images, clip, repeats=round(2 * seconds) + 60)
         for scheme, encoded in frames.items():
             print(f"{scheme}: {np.mean(list(map(len, encoded))) / 1e3:.0f} kB a frame")
-        print("source decoder    fps dropped  p50 ms  p99 ms  CPU ms  cores  the daemon's rows, p50 ms")
+        print("source   decoder    fps dropped  p50 ms  p99 ms  CPU ms  cores  the daemon's rows, p50 ms")
 
         def one(scheme, fps, phase=None):
             return camera(scheme, frames[scheme], fps, phase) if scheme else nullcontext((str(clip), None))
@@ -175,7 +176,7 @@ def main(parts, against, seconds, size, picture, backend):
                     row = through_vidmill(
                         cameras, source, backend, seconds, STAGES, checkout, part == "apart"
                     )
-                print(f"{part if checkout is ROOT else ' other':6}", row, flush=True)
+                print(f"{part if checkout is ROOT else ' other':8}", row, flush=True)
             if beside_the_cpu:
                 with one(scheme, OPENCV_FPS) as (uri, sent_ns):
-                    print(f"{part:6}", through_opencv(uri, sent_ns, seconds, pool), flush=True)
+                    print(f"{part:8}", through_opencv(uri, sent_ns, seconds, pool), flush=True)

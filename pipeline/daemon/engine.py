@@ -19,6 +19,10 @@ from pipeline.publish import Publisher, Reservation, Stamp
 from pipeline.sources import Capture, Captured
 from stages.core.formats import Picture
 
+# Subscribers are roused for a frame that is this long on the GPU. A shorter one leaves no wait in which to do
+# it, and during a longer one they would go back to sleep.
+_LEAST_ROUSING_MS, _MOST_ROUSING_MS = 0.15, 0.6
+
 
 class Swap(NamedTuple):
     """All that changes between two frames. Every part has been built beforehand."""
@@ -51,6 +55,8 @@ class Engine:
         self._swapped = threading.Condition(self._lock)
         self._swap_waits = False  # written by the thread that swaps, before it has the lock
         self._in_flight: deque[tuple[Captured, Reservation, Arrays]] = deque()
+        self._executor_ms = 0.0  # of the last frame
+        self._fitting: Picture | None = None  # the last frame's format, since comparing two is slow
         self._epoch: int | None = None  # the source's, which changes when it restarts or loops
         self._resets = 0  # unlike an epoch, it also counts changes of source
         self._source_restarts = self._earlier_restarts = 0  # a file's looping is not one
@@ -68,13 +74,17 @@ class Engine:
         with self._lock:
             while self._swap_waits:  # a lock is not fair, and frames without a pause would keep a swap out
                 self._swapped.wait()
-            if self.frames + len(self._in_flight) == self._limit:
+            if self._limit is not None and self.frames + len(self._in_flight) == self._limit:
                 self._drain()
-            if capture is not self.capture or self.failure or self.at_limit or not self.fits(frame.format):
+            fits = frame.format is self._fitting or self.fits(frame.format)
+            if capture is not self.capture or self.failure or self.frames == self._limit or not fits:
                 self._drain()
                 return False
+            self._fitting = frame.format
             self._launch(frame)
-            if wait:
+            if wait and self._in_flight:
+                if _LEAST_ROUSING_MS < self._executor_ms < _MOST_ROUSING_MS:
+                    self._publisher.rouse(self._in_flight[-1][1])
                 self._drain()
             return True
 
@@ -101,7 +111,7 @@ class Engine:
                 executor.inherit(running)
             swap.offer()
             self.host_stages.install(swap.workers)
-            self.executor, self.unfit = executor, swap.unfit
+            self.executor, self.unfit, self._fitting = executor, swap.unfit, None
             if swap.capture:
                 self._earlier_restarts += self.capture.reconnects + 1
                 old, self.capture, self._epoch, self.failure = self.capture, swap.capture, None, ""
@@ -114,7 +124,7 @@ class Engine:
 
     def close(self) -> None:
         with self._lock:
-            executor, self.executor = self.executor, None
+            executor, self.executor, self._fitting = self.executor, None, None
             self._in_flight.clear()
             self.host_stages.install(None)
             if executor:
@@ -158,6 +168,7 @@ class Engine:
         self.capture.release(frame)
         self.frames, self.fault = self.frames + 1, ""
         self.frame_s = (published_ns - frame.ready_ns) / 1e9
+        self._executor_ms = sum(result.stage_ms.values())
         if transfers:
             self.host_stages.start(transfers, stamp, frame.time_s, self._resets, result.stage_ms)
         self.telemetry.rate.record((published_ns, frame.monotonic_ns))

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 import structlog
 
@@ -36,8 +36,7 @@ def warn(event: str, **fields: object) -> None:
     structlog.wrap_logger(output).warning(event, **fields)
 
 
-@dataclass(slots=True)
-class Result:
+class Result(msgspec.Struct):
     """One frame's outputs, each a view from the start of the array it was downloaded into."""
 
     values: dict[str, Value]

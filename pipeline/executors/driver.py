@@ -134,12 +134,6 @@ class Event:
         self.handle = _call("cuEventCreate", cu.EVENT_BLOCKING_SYNC if sleeps else 0)
         device.own(self, "cuEventDestroy_v2", self.handle)
 
-    def reached(self) -> bool:
-        status, _ = cu.attempt("cuEventQuery", self.handle)
-        if status and status != cu.NOT_READY:
-            raise _failure("cuEventQuery", status)
-        return not status
-
     def wait(self) -> None:
         _call("cuEventSynchronize", self.handle)
 
@@ -219,14 +213,14 @@ Item = Call | Event | Captured | Callable[["Stream"], None]
 
 
 def _nests(item: Item) -> bool:
-    return item.nests if isinstance(item, Captured) else not callable(item)
+    return item.nests if isinstance(item, Captured) else isinstance(item, Call)
 
 
 class Graph:
     """Kernels, timing marks and other libraries' work, one after another.
 
     Where one CUDA graph cannot hold them all, it has no handle, and a stream takes its `items` in turn: on an
-    old driver, whose graphs hold no marks, each kernel; otherwise the graphs round what stands apart.
+    old driver, each of them; otherwise the graphs round what stands apart, such as an event.
     """
 
     def __init__(self, device: Device, items: Sequence[Item]) -> None:
@@ -265,8 +259,6 @@ class Graph:
                 node = _call("cuGraphAddKernelNode", graph, *after, item.node)
             elif isinstance(item, Captured):
                 node = _call("cuGraphAddChildGraphNode", graph, *after, item.handle)
-            elif isinstance(item, Event):
-                node = _call("cuGraphAddEventRecordNode", graph, *after, item.handle)
             self._nodes[item], after = node, (cu.Handle(node), 1)
         return graph
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from cuda_kernels.launch import Buffer, KernelSpec, Launch, LibraryCall, Surface, Values
+from cuda_kernels.ops.clock import NOTE_TIME
 from cuda_kernels.ops.decode.jpeg.layout import FAULTS, GAVE_UP
 from pipeline.executors import gpu_arrays
 from pipeline.executors.base import LANES, Backend, BackendError, Executor, Memory, Result
@@ -27,6 +28,7 @@ from pipeline.executors.driver import (
     host_address,
 )
 from pipeline.executors.kernel_cache import KernelCache
+from pipeline.executors.marks import ClockMarks, EventMarks, TransferMarks
 from pipeline.executors.network import GpuSessions
 from pipeline.executors.partial import SMALL_BYTES, PartialDownload
 from pipeline.plan import Plan
@@ -39,9 +41,13 @@ from stages.ops.decode.jpeg.frame import decode_into, used_bytes
 class Lane:
     """What one frame in flight has to itself: a stream, buffers, timing marks and their graph."""
 
-    def __init__(self, backend: CudaBackend, plan: Plan, shared: Shared) -> None:
+    def __init__(self, backend: CudaBackend, plan: Plan, shared: Shared, transfers: TransferMarks) -> None:
         self._backend, device = backend, backend.gpu
-        self.stream, self.start, self.end = Stream(device), Event(device), Event(device)
+        # A network takes milliseconds, and so may the wait for its turn: too long to spin through.
+        self._is_long = bool(plan.library_calls)
+        self.stream, self.computed = Stream(device), Event(device, sleeps=self._is_long)
+        self._computed_is_awaited = self._is_long or shared.in_turns
+        self._transfers, self._times_transfers = transfers, False
         self._memory = shared.state | shared.scratch
         self._captured = plan.status and plan.captured
         self._decoded: np.ndarray | None = None
@@ -64,34 +70,33 @@ class Lane:
                 return arg
             return (self._memory[arg] if isinstance(arg, Buffer) else next(values)).address
 
-        # A network takes milliseconds, and so may the wait for its turn: too long to spin through.
-        is_long = bool(plan.library_calls)
-        items: list[Item] = [Event(device, sleeps=is_long)]
+        self._names = [row.name for row in plan.rows]
+        count = len(plan.rows) + 1
+        self._marks = EventMarks(device, count) if device.old else ClockMarks(device, backend.call, count)
+        marks: Iterator[Item] = iter(self._marks.items)
+        items, self.calls = [next(marks)], list[Call]()
         for row in plan.rows:
             for each in row.work:
                 args = list(map(resolve, each.args))
                 if isinstance(each, LibraryCall):
                     items.append(backend.sessions.get(each.library).bound(args))
                 else:
-                    items.append(backend.call(each, args))
-            items.append(Event(device, sleeps=is_long and row is plan.rows[-1]))
-        self.calls = [item for item in items if isinstance(item, Call)]
+                    self.calls.append(backend.call(each, args))
+                    items.append(self.calls[-1])
+            items.append(next(marks))
         # What stages remember must not take in a damaged JPEG, so they wait for the decoder's verdict.
         held_back = plan.status and shared.state
         cut = 2 + len(plan.rows[0].work) if held_back else len(items)
         self._graph = Graph(device, items[:cut])
         self._held_back = Graph(device, items[cut:]) if held_back else None
-        self._held_back_marks = [item for item in items[cut:] if isinstance(item, Event)]
         self._status = self._memory[plan.status] if plan.status else None
         fault = device.host_bytes(4).view(np.int32) if plan.status else np.zeros(1, np.int32)
         self._fault, self._fault_address = fault.data, fault.ctypes.data
-        marks = [self.start, *(item for item in items if isinstance(item, Event)), self.end]
-        names = ["upload", *(row.name for row in plan.rows), "download"]
-        self.computed = marks[-2]
-        # The upload's time is read while the kernels run, and theirs while the download does.
-        waits = [marks[1], *(None if i else self.computed for i in range(len(plan.rows))), self.end]
-        self._spans = list(zip(names, waits, marks[:-1], marks[1:], strict=True))
         self.input_address = self._reading = self._inputs[0][1].address
+
+    def begin(self) -> None:
+        """Before a frame's upload."""
+        self._times_transfers = self._transfers.start(self.stream)
 
     def read_from(self, address: int) -> None:
         """Point the kernels that read the uploaded frame at another copy of it."""
@@ -137,10 +142,7 @@ class Lane:
         self.stream.wait()
         if self.launch_decoded(frame):
             self.stream.wait()
-        if self.damaged:
-            for mark in self._held_back_marks:
-                self.stream.record(mark)
-        else:
+        if not self.damaged:
             self.stream.launch(self._held_back)
 
     @property
@@ -158,24 +160,30 @@ class Lane:
             gpu_arrays.copy_out(array, surface, source, self.stream)
 
     def start_downloads(self, into: Mapping[str, Any]) -> None:
+        if self._computed_is_awaited or self._times_transfers:
+            self.stream.record(self.computed)
         for name, array in into.items():
             self.download(name, array)
-        self.stream.record(self.end)
+        if self._times_transfers:
+            self.stream.record(self._transfers.end)
 
-    def finish_downloads(self, into: Mapping[str, Any]) -> None:
-        """Once the frame is done, fetch any rows that the first copies fell short of."""
+    def finish(self, into: Mapping[str, Any]) -> dict[str, float]:
+        """Waits for the frame, and gives its times: none if it is damaged."""
+        if self._is_long:
+            self.computed.wait()
+        self.stream.wait()
+        if self._status and self.damaged:
+            return {}
         for name, download in self._partial.items():
             if name in into:
                 download.finish(into[name])
-
-    def stage_ms(self) -> dict[str, float]:
-        """Waits for the frame."""
-        times: dict[str, float] = {}
-        done = False
-        for name, awaited, before, after in self._spans:
-            if awaited and not (done := done or self.end.reached()):  # a wait gives up the GIL
-                awaited.wait()
-            times[name] = times.get(name, 0.0) + after.ms_since(before)
+        spans_ms, transfers = self._marks.spans_ms(), self._transfers
+        if self._times_transfers:
+            transfers.read(self.computed, sum(spans_ms))
+        times = {"upload": transfers.upload_ms}
+        for at, name in enumerate(self._names):
+            times[name] = times.get(name, 0.0) + spans_ms[at]
+        times["download"] = transfers.download_ms
         return times
 
     def _rows(self, surface: Surface) -> Rows:
@@ -194,6 +202,7 @@ class Shared:
         owners = set(plan.allocations.values())
         self.state = {each: DeviceMemory(device, each.nbytes) for each in owners if each.role == "state"}
         self.scratch = {each: DeviceMemory(device, each.nbytes) for each in owners if each.role == "scratch"}
+        self.in_turns = bool(self.state or self.scratch)  # a lane's kernels wait for the last lane's
         self._loaded = [b""] * len(self.values)
 
     def load_values(self, plan: Plan, stream: Stream) -> None:
@@ -209,8 +218,8 @@ class CudaExecutor(Executor):
     def __init__(self, backend: CudaBackend, plan: Plan, lanes: int, memory: Memory) -> None:
         self.plan, self.lanes, self._gpu = plan, lanes, backend.gpu
         self._gpu.use()
-        self._shared = Shared(self._gpu, plan)
-        self._idle = deque(Lane(backend, plan, self._shared) for _ in range(lanes))
+        self._shared, transfers = Shared(self._gpu, plan), TransferMarks(self._gpu)
+        self._idle = deque(Lane(backend, plan, self._shared, transfers) for _ in range(lanes))
         self._busy: deque[tuple[Lane, Any, Mapping[str, Any]]] = deque()
         self._started = False
         self.mapped = self._gpu.pins and _maps_input(plan, memory, self._gpu.integrated)
@@ -229,12 +238,12 @@ class CudaExecutor(Executor):
     def launch(self, frame: Any, *others: Any) -> None:
         self._gpu.use()
         lane = self._idle[0]
-        lane.stream.record(lane.start)
+        lane.begin()
         if self.mapped and isinstance(frame, np.ndarray) and (address := self._gpu.mapped_address(frame)):
             lane.read_from(address)
         else:
             lane.upload(frame, *others)
-        if self._busy and (self._shared.state or self._shared.scratch):  # the lanes take turns at those
+        if self._busy and self._shared.in_turns:
             lane.stream.follow(self._busy[-1][0].computed)
         lane.launch()
         self._started = True
@@ -251,15 +260,14 @@ class CudaExecutor(Executor):
         self._gpu.use()
         lane, (frame, _), into = self._busy.popleft()
         self._idle.appendleft(lane)  # its buffers are the likeliest to be in the cache
-        stage_ms, damaged = lane.stage_ms(), lane.damaged
-        if damaged and not self._shared.state:  # with state, `launch_held_back` has seen to it
+        stage_ms = lane.finish(into)
+        if not stage_ms and not self._shared.state:  # with state, `launch_held_back` has seen to it
             if self._busy:
                 lane.stream.follow(self._busy[-1][0].computed)
             if lane.launch_decoded(frame):
                 lane.start_downloads(into)
-                stage_ms, damaged = lane.stage_ms(), lane.damaged
-        lane.finish_downloads(into)
-        return Result({}, stage_ms, damaged) if damaged else Result.of(self.plan, into, stage_ms)
+                stage_ms = lane.finish(into)
+        return Result.of(self.plan, into, stage_ms) if stage_ms else Result({}, {}, lane.damaged)
 
     def retune(self, plan: Plan) -> bool:
         plan = plan.fitted(self.plan.chip)
@@ -350,6 +358,8 @@ class CudaBackend(Backend):
     def compile(self, *plans: Plan) -> None:
         fitted = [each for plan in plans for each in plan.fitted(self.chip).known_plans]
         launches = [launch for plan in fitted for launch in plan.launches]
+        if not self.gpu.old:
+            launches.append(NOTE_TIME)
         self._cache.fill(spec for launch in launches for spec in (launch.kernel, *launch.spares))
         for call in (call for plan in fitted for call in plan.library_calls):
             self.sessions.get(call.library)

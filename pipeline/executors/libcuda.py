@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 Handle, Address = c_void_p, c_uint64
 
 # Values of the driver's enums, under its names less their prefixes.
-OUT_OF_MEMORY, NOT_READY = 2, 600
+OUT_OF_MEMORY = 2
 MULTIPROCESSOR_COUNT, INTEGRATED, L2_CACHE_SIZE = 16, 18, 38
 COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 75, 76
 MEMORYTYPE_HOST, MEMORYTYPE_DEVICE = 1, 2
@@ -104,7 +104,6 @@ PROTOTYPES = {
     "cuEventCreate": Prototype((c_uint,), Handle),
     "cuEventDestroy_v2": Prototype((Handle,)),
     "cuEventRecord": Prototype((Handle, Handle)),
-    "cuEventQuery": Prototype((Handle,)),
     "cuEventSynchronize": Prototype((Handle,)),
     "cuEventElapsedTime": Prototype((Handle, Handle), c_float),
     "cuModuleLoadData": Prototype((c_char_p,), Handle),
@@ -114,7 +113,6 @@ PROTOTYPES = {
     "cuGraphCreate": Prototype((c_uint,), Handle),
     "cuGraphDestroy": Prototype((Handle,)),
     "cuGraphAddKernelNode": Prototype((Handle, POINTER(Handle), c_size_t, POINTER(KernelNode)), Handle),
-    "cuGraphAddEventRecordNode": Prototype((Handle, POINTER(Handle), c_size_t, Handle), Handle),
     "cuGraphAddChildGraphNode": Prototype((Handle, POINTER(Handle), c_size_t, Handle), Handle),
     "cuGraphGetNodes": Prototype((Handle, POINTER(Handle), POINTER(c_size_t))),
     "cuGraphNodeGetType": Prototype((Handle, POINTER(c_int))),
@@ -129,7 +127,6 @@ _BRIEF = {
     "cuCtxSetCurrent",
     "cuMemHostGetDevicePointer_v2",
     "cuEventRecord",
-    "cuEventQuery",
     "cuEventElapsedTime",
 }
 

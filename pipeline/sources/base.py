@@ -7,6 +7,8 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import msgspec
+
 from pipeline.sources.config import SourceConfig
 from pipeline.sources.context import SourceContext
 from pipeline.sources.slots import TimeSource
@@ -34,7 +36,7 @@ class CaptureTime(NamedTuple):
     unix_ns: int | None = None  # if it is already known
 
 
-class Sample(NamedTuple):
+class Sample(msgspec.Struct):
     image: Any  # an array or a `Jpeg`: copied into a slot, unless `SourceContext.claim` gave it
     format: Picture
     after_s: float | None = None  # a file's time since the picture before; None if it arrives by itself

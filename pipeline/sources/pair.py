@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from pipeline.executors.cpu import CpuBackend
 from pipeline.sources.base import DEFAULT_FPS, Probe, Sample, Samples, Source, gap_s
@@ -53,7 +54,7 @@ class Pair(Source):
                 format = _joined(first.format, second.format)
                 image = np.concatenate((first.image, second.image), axis=1, out=context.claim(format))
                 after_s = first.after_s and gap_s(before_s, pair[0].time_s, first.after_s)
-                yield first._replace(image=image, format=format, after_s=after_s)
+                yield replace(first, image=image, format=format, after_s=after_s)
                 before_s = pair[0].time_s
 
 

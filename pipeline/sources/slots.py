@@ -8,8 +8,9 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, Literal
+
+import msgspec
 
 from pipeline.executors.base import Backend
 from stages.core.formats import Picture
@@ -20,8 +21,7 @@ WAITING = 2  # one more than the newest, so that a hiccup of the frame loop lose
 TimeSource = Literal["driver", "gstreamer", "arrival", "playback"]
 
 
-@dataclass(eq=False, slots=True)
-class Captured:
+class Captured(msgspec.Struct, eq=False):
     """One frame. Its image is the taker's until `Capture.release`."""
 
     image: Any  # a host array, or a GPU array if the hardware decoder left it there
@@ -46,6 +46,7 @@ class Slots:
     def __init__(self, backend: Backend) -> None:
         self.dropped = {"overload": 0, "stale": 0}
         self.format: Picture | None = None
+        self.filling: Any = None  # the slot that `claim` last gave, until `finish_filling`
         self._backend = backend
         self._on_device = False
         self._lock = threading.RLock()  # taken directly, as a Condition's own methods are Python
@@ -53,7 +54,6 @@ class Slots:
         self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()  # for the taker
         self._own: dict[int, Any] = {}  # by id
         self._free: list[Any] = []
-        self._filling: Any = None
         self._waiting: deque[Captured] = deque()
         self._asked = False
         self._filler_waits = False
@@ -61,23 +61,20 @@ class Slots:
 
     def claim(self, format: Picture, on_device: bool = False) -> Any:
         """The slot to fill: the same one until `finish_filling`."""
-        if (format, on_device) != (self.format, self._on_device):
+        if on_device != self._on_device or (format is not self.format and format != self.format):
             allocate = self._backend.gpu_array if on_device else self._backend.host_array
             own = [allocate(format) for _ in range(HELD + WAITING + 1)]
             self._on_device = on_device
             with self._lock:
-                self.format, self._free, self._filling = format, own, None
+                self.format, self._free, self.filling = format, own, None
                 self._own = {id(slot): slot for slot in own}
                 self._changed.notify_all()
-        if self._filling is None:
+        if self.filling is None:
             with self._lock:
                 if self._closed or not self._free:
                     self._wait(lambda: self._free)
-                self._filling = self._free.pop()
-        return self._filling
-
-    def is_filling(self, image: Any) -> bool:
-        return image is self._filling
+                self.filling = self._free.pop()
+        return self.filling
 
     def wait_for_room(self) -> None:
         with self._lock:
@@ -90,7 +87,7 @@ class Slots:
 
     def finish_filling(self) -> bool:
         """The slot now holds a frame. True if every earlier frame has been released."""
-        self._filling = None
+        self.filling = None
         return not self._waiting and len(self._free) == len(self._own) - 1
 
     def put(self, frame: Captured) -> None:

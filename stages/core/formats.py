@@ -6,6 +6,7 @@ import math
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -295,7 +296,7 @@ class Table(Format):
     def size(self) -> Size:
         return self.picture.size
 
-    @property
+    @cached_property
     def counts_at(self) -> int:
         return self.capacity * self.row.itemsize
 

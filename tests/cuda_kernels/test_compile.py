@@ -18,6 +18,7 @@ import pytest
 import cuda_kernels
 from cuda_kernels import toolkit
 from cuda_kernels.launch import TUNED, kernel_spec, round_up
+from cuda_kernels.ops.clock import NOTE_TIME
 from cuda_kernels.ops.delay import delay_kernel
 from cuda_kernels.ops.gather import gather_launch
 from cuda_kernels.ops.network.boxes import Columns, Head, Selection, box_launches
@@ -135,7 +136,10 @@ def find_cases(sm):
     surfaces = [make_plan((), format).uploaded.surface for format in (COLOUR, FLOATS)]
     cases["strided GPU arrays"] = [gather_launch((8192, 8, 4), surface).kernel for surface in surfaces]
     cases["networks' outputs"] = network_kernels()
-    return cases | {"the stopwatch's delay": [kernel_spec(delay_kernel)]}
+    return cases | {
+        "the stopwatch's delay": [kernel_spec(delay_kernel)],
+        "a graph's clock": [NOTE_TIME.kernel],
+    }
 
 
 @cache

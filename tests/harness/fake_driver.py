@@ -231,12 +231,6 @@ class FakeDriver:
     def cuStreamWaitEvent_(self, stream, event, flags):
         self._streams[stream].append(_Work(after=self.objects[event].last))
 
-    def cuEventQuery_(self, event):
-        if self._random.random() < 0.5:  # a GPU may be ahead of the host, as well as behind it
-            self.cuEventSynchronize_(event)
-        if (work := self.objects[event].last) and not work.done:
-            raise _Refused("NOT_READY")
-
     def cuEventSynchronize_(self, event):
         work = self.objects[event].last
         self._run_until(lambda: work is None or work.done)
@@ -291,9 +285,6 @@ class FakeDriver:
     def cuGraphAddKernelNode_(self, graph, after, count, node):
         return self._add(graph, after, self._bind_node(node))
 
-    def cuGraphAddEventRecordNode_(self, graph, after, count, event):
-        return self._add(graph, after, event)
-
     def _add(self, graph, after, item):
         nodes = self.objects[graph]
         assert (after.value if after else 0) == len(nodes), "a graph is a chain"
@@ -310,11 +301,7 @@ class FakeDriver:
         self.objects[graph][number - 1] = self._bind_node(node)
 
     def cuGraphLaunch_(self, graph, stream):
-        for item in self.objects[graph]:
-            if callable(item):
-                self._streams[stream].append(_Work(item))
-            else:
-                self.cuEventRecord_(item, stream)
+        self._streams[stream].extend(map(_Work, self.objects[graph]))
 
 
 def _host(address, nbytes):

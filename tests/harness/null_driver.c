@@ -108,7 +108,6 @@ CALL(cuStreamSynchronize, 2000)(CUstream stream) { return CUDA_SUCCESS; }
 CALL(cuStreamWaitEvent, 3020)(CUstream stream, CUevent event, unsigned flags) { return CUDA_SUCCESS; }
 CALL(cuEventCreate, 2000)(CUevent *event, unsigned flags) { return NEW(event); }
 CALL(cuEventDestroy, 4000)(CUevent event) { return FREE(event); }
-CALL(cuEventQuery, 2000)(CUevent event) { return CUDA_SUCCESS; }
 CALL(cuEventSynchronize, 2000)(CUevent event) { return CUDA_SUCCESS; }
 CALL(cuEventElapsedTime, 2000)(float *ms, CUevent earlier, CUevent later) { return *ms = 0.25f, CUDA_SUCCESS; }
 
@@ -157,11 +156,6 @@ static CUresult append(CUgraphNode *node, CUgraph graph, const CUgraphNode *afte
 CALL(cuGraphAddKernelNode, 10000)(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,
                                   const CUDA_KERNEL_NODE_PARAMS_v1 *kernel) {
     SAY_NODE("node", kernel);
-    return append(node, graph, after, count);
-}
-
-CALL(cuGraphAddEventRecordNode, 11010)(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,
-                                       CUevent event) {
     return append(node, graph, after, count);
 }
 

@@ -234,11 +234,11 @@ class Capture:
                 if (picture := next(pictures, None)) is None:
                     return
                 # What comes after a silence may have sat in a buffer, which only reopening empties.
-                if count and self._real_time and context.overdue:
+                if count and context.overdue and self._real_time:
                     raise SourceDown("it stalled")
                 context.deadline_s = math.inf
                 context.check()
-                if self.live or count >= played:
+                if count >= played or self.live:
                     self._deliver(picture, asked_ns)
                 context.allow(self.config.timeout_s + self._source.slack_s)
 
@@ -277,9 +277,9 @@ class Capture:
             time.sleep(_YIELD_S)
 
     def _into_slot(self, picture: Sample) -> tuple[Any, Picture]:
-        if self._slots.is_filling(picture.image):
+        if picture.image is self._slots.filling:
             return picture.image, picture.format
-        format = layout.wanted(picture.format, self.config.format)
+        format = layout.wanted(picture.format, name) if (name := self.config.format) else picture.format
         slot = self._slots.claim(format)
         if format.compressed:
             picture.image.write(slot)

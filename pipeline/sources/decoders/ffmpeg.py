@@ -10,7 +10,9 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any
+
+import msgspec
 
 from pipeline.sources.context import NO_FRAMES, SourceContext, SourceDown
 from stages.core.formats import Picture
@@ -32,7 +34,7 @@ _REORDERED_S = 1.0  # the most that one step back can add to a backlog
 warnings.filterwarnings("ignore", "The demuxer did not use these options")
 
 
-class Arrival(NamedTuple):
+class Arrival(msgspec.Struct):
     packet: Packet
     arrived_ns: int
     waited_ns: int

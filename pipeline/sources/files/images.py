@@ -9,6 +9,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from msgspec.structs import replace
 
 from pipeline.sources.base import DEFAULT_FPS, Probe, Sample, Samples, Source
 from pipeline.sources.config import PixelFormat
@@ -56,7 +57,7 @@ class Images(Source):
         for picture in self._pictures(context):
             after_s = picture.after_s or usual_s
             time_s += after_s
-            yield picture._replace(after_s=after_s, time_s=time_s)
+            yield replace(picture, after_s=after_s, time_s=time_s)
 
     def _pictures(self, context: SourceContext) -> Samples:
         """One bad file among good ones is skipped; with no good one, the last one's error is raised."""

@@ -10,6 +10,8 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, cast
 
+from msgspec.structs import replace
+
 from pipeline.sources.base import DEFAULT_FPS, Probe, Sample, Samples, Source
 from pipeline.sources.config import SourceConfig
 from pipeline.sources.context import SourceContext, SourceDown
@@ -126,7 +128,7 @@ class Network(Source):
                     self.live = True
                 self._was_live = self.live
                 if still and not count:
-                    yield sample._replace(after_s=None, time_s=None, arrived_ns=origin.arrived_ns)
+                    yield replace(sample, after_s=None, time_s=None, arrived_ns=origin.arrived_ns)
                 elif not (self.catches_up and self._has_played(origin)):
                     yield sample
 

@@ -1,12 +1,15 @@
 """The CUDA executor's lanes and allocations, over a fake driver, so with no GPU."""
 
 import gc
+import itertools
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from pipeline.executors import driver
+from cuda_kernels.ops import clock
+from pipeline.executors import driver, marks
 from pipeline.executors.base import BackendError
 from pipeline.executors.cpu import CpuBackend
 from tests.harness.fake_driver import fake_gpu
@@ -43,6 +46,30 @@ def test_frames_in_flight_come_back_whole_and_in_order(board, stages, memory):
     with fake_gpu(sm=board[0], version=board[1]) as (backend, fake):
         assert wrong_frames(backend, stages, memory) == 0
         assert fake.held == 0
+
+
+@pytest.mark.parametrize("board", [XAVIER, ORIN], ids=["xavier", "orin"])
+def test_every_frame_has_its_own_rows_times_and_the_last_transfers(board, monkeypatch):
+    with fake_gpu(sm=board[0], version=board[1]) as (backend, fake):
+        readings = itertools.count()
+        monkeypatch.setattr(fake, "cuEventElapsedTime_", lambda *events: next(readings) / 1e3)
+        with closing(backend.executor(plan_for(MASK, IMAGES[0]))) as executor:
+            times = []
+            for _ in range(marks.TRANSFERS_TIMED_EVERY + 1):
+                executor.submit(IMAGES[0], {})
+                times.append(executor.collect().stage_ms)
+    assert {tuple(each) for each in times} == {("upload", "gray+threshold", "dilate", "download")}
+    assert len({each["dilate"] for each in times}) > len(times) / 2
+    assert 0 < times[0]["download"] == times[-2]["download"] < times[-1]["download"]
+
+
+def test_a_rows_time_is_right_as_the_gpus_clock_wraps(monkeypatch):
+    ns = itertools.count((1 << 37) - 1_600_000 * 4, 1_600_000)  # warming up takes the first three
+    monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic_ns=ns.__next__))
+    with fake_gpu() as (backend, _), closing(backend.executor(plan_for(MASK, IMAGES[0]), 1)) as executor:
+        executor.submit(IMAGES[0], {})
+        stage_ms = executor.collect().stage_ms
+    assert [stage_ms["gray+threshold"], stage_ms["dilate"]] == pytest.approx([1.6, 1.6])
 
 
 def test_the_fake_shows_up_lanes_that_do_not_take_turns(monkeypatch):

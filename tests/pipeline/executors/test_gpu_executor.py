@@ -13,6 +13,7 @@ from pipeline import Pipeline
 from pipeline.bench.pixels import AGREEING, verdict
 from pipeline.bench.workloads import WORKLOADS, scene, workload
 from pipeline.executors.cpu import CpuBackend
+from pipeline.executors.driver import Event
 from pipeline.plan import make_plan
 from tests.harness.oracle import noise, plan_for, run, run_frame
 
@@ -50,7 +51,7 @@ def test_a_frame_is_two_copies_and_one_graph_launch(gpu, driver_calls):
             run_frame(executor, image)
         work = [name for name in driver_calls if not name.startswith(("cuEvent", "cuCtxSetCurrent"))]
         kernels = ["cuLaunchKernel"] * len(executor.plan.launches) if gpu.gpu.old else ["cuGraphLaunch"]
-    assert work == ["cuMemcpyAsync", *kernels, "cuMemcpyAsync"] * 10
+    assert work == ["cuMemcpyAsync", *kernels, "cuMemcpyAsync", "cuStreamSynchronize"] * 10
     assert "cuEventCreate" not in driver_calls
 
 
@@ -88,6 +89,24 @@ def test_frames_in_flight_come_back_whole_and_in_order(gpu, stages, memory):
         assert list(result.stage_ms) == ["upload", *(row.name for row in plan.rows), "download"]
 
 
+def test_a_rows_time_is_what_events_measure_round_its_kernels(gpu):
+    image = noise(4000, 3000, 3)
+    plan = plan_for([{"op": "gray"}, {"op": "median", "size": 7}], image)
+    with closing(gpu.executor(plan, 1)) as executor:
+        lane, start, end, times = executor.next_lane, Event(gpu.gpu), Event(gpu.gpu), []
+        for _ in range(25):  # other tests may hold up any one frame
+            executor.submit(image, {})
+            stage_ms = executor.collect().stage_ms
+            lane.stream.run(lane.calls[-1])  # so that the next is queued before it is due
+            lane.stream.record(start)
+            lane.stream.run(lane.calls[-1])
+            lane.stream.record(end)
+            end.wait()
+            times.append((stage_ms["median"], end.ms_since(start)))
+    marked_ms, measured_ms = np.min(times, axis=0)
+    assert marked_ms == pytest.approx(measured_ms, rel=0.25)
+
+
 def test_a_graph_gives_what_its_kernels_give_one_by_one(gpu):
     image = noise(333, 222, 3)
     with closing(gpu.executor(plan_for(MASK, image), 1)) as executor:
@@ -117,7 +136,7 @@ def test_pipelines_built_in_one_thread_run_in_others_at_once(gpu):
 
 
 def test_closing_frees_all_that_was_allocated(gpu, monkeypatch):
-    from pipeline.executors.driver import DeviceMemory, Event, Graph, Stream
+    from pipeline.executors.driver import DeviceMemory, Graph, Stream
 
     def held():
         return sum(type(thing) in (DeviceMemory, Event, Graph, Stream) for thing in gc.get_objects())
@@ -143,6 +162,6 @@ def test_a_restart_takes_its_kernels_from_the_cache_and_survives_a_damaged_one(t
         return subprocess.check_output([sys.executable, "-c", script], text=True).split()
 
     assert [start(), start()] == [["28", "True"], ["28", "False"]]
-    (entry,) = tmp_path.glob("vidmill/kernels/*")
-    entry.write_bytes(entry.read_bytes()[:100])
+    for entry in tmp_path.glob("vidmill/kernels/*"):
+        entry.write_bytes(entry.read_bytes()[:100])
     assert start() == ["28", "True"]

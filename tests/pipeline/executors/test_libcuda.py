@@ -31,7 +31,8 @@ executor, frame = backend.executor(plan, 1), backend.host_array(plan.captured)
 open("log", "w").close()
 with backend.pin(np.zeros(4096, np.uint8)), backend.pin(np.zeros(4096, np.uint8)):
     executor.submit(frame, {})
-    assert executor.collect().stage_ms == {"upload": 0.25, "gray": 0.25, "download": 0.25}
+    gray_ms = 0.25 * backend.gpu.old  # any two events are that far apart, and the clock's kernel does nothing
+    assert executor.collect().stage_ms == {"upload": 0.25 - gray_ms, "gray": gray_ms, "download": 0.25}
 (launch,), (call,) = plan.launches, executor.next_lane.calls
 shape = "%d,%d,1 %d,%d,1 0 %d 0" % (*launch.grid, *launch.block, call.args[0])
 print(json.dumps([backend.device, shape, call.args[0].item() == frame.ctypes.data]))
@@ -63,7 +64,7 @@ def test_a_frame_reaches_the_driver_as_its_header_declares(on_board, board, tmp_
     assert mapped == (sm >= 72)
     pins = ["registered 4096 1"] * 2 * mapped
     kernels = [f"update {shape}", "graph"] if version >= 12000 else ["mark", f"launch {shape}", "mark"]
-    assert (tmp_path / "log").read_text().splitlines() == [*pins, "mark", *kernels, "mark"]
+    assert (tmp_path / "log").read_text().splitlines() == [*pins, "mark", *kernels, "mark", "mark"]
 
 
 @pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)

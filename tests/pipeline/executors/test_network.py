@@ -12,6 +12,7 @@ from structlog.testing import capture_logs
 
 from pipeline.executors import driver, network, tensorrt
 from pipeline.executors.cpu import CpuBackend
+from pipeline.executors.marks import ClockMarks
 from pipeline.executors.simulator import SimulatedBackend
 from pipeline.tools.doctor.network import check_network, save_detector
 from stages.core.errors import ConfigError
@@ -132,15 +133,17 @@ def test_a_product_for_which_cublas_allocates(cuda, tmp_path):
 
 
 def test_work_that_is_not_captured_runs_between_two_graphs():
-    def check(gpu):
-        gpu.use()
-        first, last, stream, seen = driver.Event(gpu), driver.Event(gpu), driver.Stream(gpu), []
-        stream.launch(graph := driver.Graph(gpu, [first, seen.append, last]))
-        last.wait()
+    def check(backend):
+        backend.gpu.use()
+        marks, stream, seen = ClockMarks(backend.gpu, backend.call, 2), driver.Stream(backend.gpu), []
+        first, last = marks.items
+        stream.launch(graph := driver.Graph(backend.gpu, [first, seen.append, last]))
+        stream.wait()
         assert seen == [stream] and [graph.items[at].items for at in (0, 2)] == [[first], [last]]
+        assert marks.spans_ms()[0] > 0
 
     with fake_gpu() as (backend, _):
-        check(backend.gpu)
+        check(backend)
 
 
 def test_a_build_for_the_cpu_is_refused_on_a_gpu(tmp_path, monkeypatch):
