@@ -144,9 +144,9 @@ class Detect(Stage, frozen=True):
         return names_for(self.model.model, self.labels) or numbered(self._read()[0].head.classes)
 
     def _wanted(self) -> np.ndarray:
-        """For each class, whether its boxes are kept."""
+        """For each class, whether its boxes are kept. A model that gives ids may have more than are named."""
         names, model = self._names(), self.model.model
-        wanted = np.full(self._read()[0].head.classes or len(names) or MAX_CLASSES, not self.classes)
+        wanted = np.full(self._read()[0].head.classes or MAX_CLASSES, not self.classes)
         for each in self.classes:
             if isinstance(each, int) and 0 <= each < len(wanted):
                 wanted[each] = True
@@ -155,7 +155,7 @@ class Detect(Stage, frozen=True):
                     f"classes: there is no class {each}; give 0 to {len(wanted) - 1}", "classes"
                 )
             elif each in names:
-                wanted |= np.array(names[: len(wanted)]) == each
+                wanted[: len(names)] |= np.array(names[: len(wanted)]) == each
             elif names_for(model, self.labels):
                 hint = suggest(each, dict.fromkeys(names))[:1000]
                 raise ConfigError(f"classes: there is no class {each!r}; {hint}", "classes")

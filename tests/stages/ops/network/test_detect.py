@@ -69,6 +69,14 @@ def test_an_export_that_needs_no_suppression_gets_none(either, path):
     assert_rows(detect(either, path, max_detections=8), rows[[1, 0]], **LETTERBOXED)
 
 
+def test_a_class_past_the_last_label_keeps_its_boxes(either, path):
+    rows = np.array([[2, 9, 20, 20, 0.75, 7], [1, 9, 9, 19, 0.5, 1], [0] * 6], np.float32)
+    fixed_model(path, {"output0": rows[None]})
+    keys = {"labels": ["cat", "dog"], "layout": "end2end", "max_detections": 8}
+    assert_rows(detect(either, path, **keys), rows[:2], **LETTERBOXED)
+    assert_rows(detect(either, path, classes=["dog"], **keys), rows[1:2], **LETTERBOXED)
+
+
 def queries(classes):
     """Logits of which most find nothing, and boxes as shares of the picture."""
     logits = np.random.default_rng(2).normal(-6, 1, (12, classes)).astype(np.float32)
