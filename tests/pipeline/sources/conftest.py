@@ -1,9 +1,9 @@
 import contextlib
-import dataclasses
 import itertools
 import time
 
 import cv2
+import msgspec
 import numpy as np
 import pytest
 import structlog
@@ -43,7 +43,7 @@ class Watched(Capture):
 
     def _copy(self):
         if frame := self.take(0.02):
-            copy = dataclasses.replace(frame, image=frame.image.copy())
+            copy = msgspec.structs.replace(frame, image=frame.image.copy())
             self.release(frame)
             return copy
         return None
