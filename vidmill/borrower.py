@@ -15,7 +15,7 @@ import numpy as np
 
 from vidmill.frame import Frame
 from vidmill.ring import CAN_ROUSE, PUBLISHED, ROUSE, Ring
-from vidmill.wire import WireError, read_slot
+from vidmill.wire import read_slot
 
 Lease = Tuple[Ring, int, int]  # the arguments of Ring.release
 Taken = Tuple[Frame, Optional[Lease]]
@@ -76,9 +76,9 @@ class Borrower:
 
     def _rehearse(self, output: str) -> None:
         """While a frame is on the GPU, read the last one's header again, to warm the caches for its own."""
-        slot, _ = self._ring.newest()
-        with suppress(WireError):  # the slot is not held, and may be empty
-            read_slot(output, *self._ring.parts(slot))
+        slot, stamp = self._ring.newest()
+        if stamp and (parts := self._ring.copy(slot, stamp, lambda pixels: pixels)):
+            read_slot(output, *parts)
 
     def _read(self, output: str, borrow: bool) -> Taken | None:
         ring = self._ring

@@ -81,10 +81,8 @@ class Engine:
                 self._drain()
                 return False
             self._fitting = frame.format
-            self._launch(frame)
-            if wait and self._in_flight:
-                if _LEAST_ROUSING_MS < self._executor_ms < _MOST_ROUSING_MS:
-                    self._publisher.rouse(self._in_flight[-1][1])
+            self._launch(frame, rouse=wait and _LEAST_ROUSING_MS < self._executor_ms < _MOST_ROUSING_MS)
+            if wait:
                 self._drain()
             return True
 
@@ -130,7 +128,7 @@ class Engine:
             if executor:
                 executor.close()
 
-    def _launch(self, frame: Captured) -> None:
+    def _launch(self, frame: Captured, rouse: bool) -> None:
         executor, reservation, transfers = self.executor, Reservation(), {}
         assert executor
         try:
@@ -141,6 +139,8 @@ class Engine:
                 self._source_restarts = self._earlier_restarts + self.capture.reconnects
             executor.launch(frame.image)
             reservation = self._publisher.reserve(executor.plan.device_outputs)
+            if rouse:
+                self._publisher.rouse(reservation)
             transfers = self.host_stages.lend()
             executor.submit(frame.image, reservation.into | transfers)
         except Exception as error:

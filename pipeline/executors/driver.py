@@ -98,6 +98,11 @@ class Device:
         self.own(memory, "cuMemFreeHost", address)
         return np.frombuffer(memoryview(memory), np.uint8)
 
+    def host_words(self, count: int) -> tuple[memoryview, int]:
+        """Unsigned words for kernels to write, and their address there."""
+        words = self.host_bytes(4 * count).view(np.uint32)
+        return words.data, _call("cuMemHostGetDevicePointer_v2", words.ctypes.data, 0)
+
     @contextmanager
     def pinned(self, memory: np.ndarray) -> Iterator[None]:
         """Where the driver cannot pin it, copies still work at a lower speed, and the log says so once."""

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-import numpy as np
-
-from cuda_kernels.ops.clock import NOTE_TIME, TICK_MS
+from cuda_kernels.ops.notes import NOTE_TIME, TICK_MS
 from pipeline.executors.driver import Call, Device, Event, Stream
 from pipeline.executors.gpu_arrays import Loader
 
@@ -20,9 +18,7 @@ class ClockMarks:
     """
 
     def __init__(self, device: Device, load: Loader, count: int) -> None:
-        ticks = device.host_bytes(4 * count).view(np.uint32)
-        self._ticks, address = ticks.data, device.mapped_address(ticks)
-        assert address
+        self._ticks, address = device.host_words(count)
         self.items: list[Call] = [load(NOTE_TIME, [address, at]) for at in range(count)]
 
     def spans_ms(self) -> list[float]:

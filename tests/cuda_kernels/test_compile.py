@@ -18,11 +18,11 @@ import pytest
 import cuda_kernels
 from cuda_kernels import toolkit
 from cuda_kernels.launch import TUNED, kernel_spec, round_up
-from cuda_kernels.ops.clock import NOTE_TIME
 from cuda_kernels.ops.delay import delay_kernel
 from cuda_kernels.ops.gather import gather_launch
 from cuda_kernels.ops.network.boxes import Columns, Head, Selection, box_launches
 from cuda_kernels.ops.network.predictions import class_launches, picture_launches
+from cuda_kernels.ops.notes import NOTE_TIME, NOTE_WORD
 from pipeline.bench.examples import example_plan
 from pipeline.bench.workloads import WORKLOADS, workload
 from pipeline.plan import make_plan
@@ -138,7 +138,7 @@ def find_cases(sm):
     cases["networks' outputs"] = network_kernels()
     return cases | {
         "the stopwatch's delay": [kernel_spec(delay_kernel)],
-        "a graph's clock": [NOTE_TIME.kernel],
+        "notes": [NOTE_TIME.kernel, NOTE_WORD.kernel],
     }
 
 

@@ -5,13 +5,17 @@ import itertools
 from contextlib import closing
 from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import pytest
 
-from cuda_kernels.ops import clock
+from cuda_kernels.ops import notes
 from pipeline.executors import driver, marks
 from pipeline.executors.base import BackendError
 from pipeline.executors.cpu import CpuBackend
+from pipeline.plan import make_plan
+from stages.chain import read_chain
+from stages.ops.decode.jpeg import read_jpeg
 from tests.harness.fake_driver import fake_gpu
 from tests.harness.null_driver import NANO, ORIN, XAVIER
 from tests.harness.oracle import noise, plan_for, run_frame
@@ -28,6 +32,8 @@ def wrong_frames(backend, stages, memory):
     frames = [backend.host_array(plan.captured) for _ in IMAGES]
     with closing(backend.executor(plan, memory=memory)) as executor:
         assert (executor.lanes, executor.mapped) == (3, memory == "mapped" and backend.gpu.pins)
+        run_frame(executor, IMAGES[0])  # so that the first of the run is a lone frame that is not timed
+        executor.reset()
         for at in range(len(IMAGES) + 3):
             if at >= 3:
                 found.append(executor.collect().outputs[name].copy())
@@ -48,6 +54,21 @@ def test_frames_in_flight_come_back_whole_and_in_order(board, stages, memory):
         assert fake.held == 0
 
 
+@pytest.mark.parametrize("stages", [MASK[:1], MOTION], ids=["gray", "motion"])
+@pytest.mark.parametrize("board", [NANO, ORIN], ids=["nano", "orin"])
+def test_a_jpegs_fault_reaches_the_host_and_leaves_the_next_frame_alone(board, stages):
+    whole = cv2.imencode(".jpg", noise(16, 8, 3))[1].tobytes()
+    jpegs = [read_jpeg(data) for data in (whole, whole[:-40] + whole[-2:], whole)]
+    plan = make_plan(read_chain(stages), jpegs[0].format)
+    with fake_gpu(sm=board[0], version=board[1]) as (backend, _), closing(backend.executor(plan)) as executor:
+        for jpeg in jpegs:
+            jpeg.write(slot := backend.host_array(plan.captured))
+            executor.submit(slot, {})
+        faults = [executor.collect().damaged for _ in jpegs]
+        del slot
+    assert faults == ["", "its scan ends before the picture does", ""]
+
+
 @pytest.mark.parametrize("board", [XAVIER, ORIN], ids=["xavier", "orin"])
 def test_every_frame_has_its_own_rows_times_and_the_last_transfers(board, monkeypatch):
     with fake_gpu(sm=board[0], version=board[1]) as (backend, fake):
@@ -65,20 +86,22 @@ def test_every_frame_has_its_own_rows_times_and_the_last_transfers(board, monkey
 
 def test_a_rows_time_is_right_as_the_gpus_clock_wraps(monkeypatch):
     ns = itertools.count((1 << 37) - 1_600_000 * 4, 1_600_000)  # warming up takes the first three
-    monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic_ns=ns.__next__))
+    monkeypatch.setattr(notes, "time", SimpleNamespace(monotonic_ns=ns.__next__))
     with fake_gpu() as (backend, _), closing(backend.executor(plan_for(MASK, IMAGES[0]), 1)) as executor:
         executor.submit(IMAGES[0], {})
         stage_ms = executor.collect().stage_ms
     assert [stage_ms["gray+threshold"], stage_ms["dilate"]] == pytest.approx([1.6, 1.6])
 
 
-def test_the_fake_shows_up_lanes_that_do_not_take_turns(monkeypatch):
-    monkeypatch.setattr(driver.Stream, "follow", lambda stream, event: None)
+@pytest.mark.parametrize("taking_turns", [True, False])
+def test_the_fake_shows_up_only_lanes_that_do_not_take_turns(monkeypatch, taking_turns):
+    if not taking_turns:
+        monkeypatch.setattr(driver.Stream, "follow", lambda stream, event: None)
     wrong = 0
-    for seed in range(4):
+    for seed in range(6):
         with fake_gpu(seed=seed) as (backend, _):
             wrong += wrong_frames(backend, MOTION, "copy")
-    assert wrong > 0
+    assert (wrong == 0) == taking_turns
 
 
 def test_any_failed_allocation_frees_the_rest_and_harms_no_running_plan():

@@ -2,12 +2,13 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 
 import pytest
 
-from tests.harness import ROOT
+from tests.harness import ROOT, wait_until
 from tests.harness.null_driver import NANO, OLD_TOOLKIT, ORIN, XAVIER, null_gpu
 
 pytestmark = pytest.mark.usefixtures("compiler")
@@ -87,6 +88,20 @@ def test_memory_that_cannot_be_pinned_is_logged_once(on_board):
     ran = on_board(ORIN, FRAMES, NULL_DRIVER_CANNOT_REGISTER="1")
     (line,) = ran.stderr.splitlines()
     assert ran.returncode == 0 and "not_pinned" in line and "CUDA_ERROR_NOT_SUPPORTED" in line
+
+
+def test_the_daemon_rouses_a_subscriber_before_each_lone_frame(rig, tmp_path, cache):
+    env = null_gpu(tmp_path, *ORIN) | {"XDG_CACHE_HOME": cache}
+    rig.start(rig.config([{"op": "gray"}], {"uri": "demo:64x48", "fps": 30}), backend="cuda", env=env)
+    with rig.subscribe() as subscriber, socket.socket(socket.AF_UNIX) as client:
+        assert subscriber.recv(60).image.shape == (48, 64)
+        (channel,), notices = subscriber._channels.values(), bytearray()
+        client.settimeout(60)
+        client.connect(rig.endpoint().removeprefix("ipc://").replace(".sock", ".ring"))
+        client.send(channel._topic)
+        assert client.recv(1) == b"\2"
+        client.send(b"\0")
+        wait_until(lambda: notices.extend(client.recv(64)) or b"\0\1" * 3 in notices)
 
 
 def last_words(ran):

@@ -1,4 +1,8 @@
-"""A kernel that notes the GPU's time, so that a graph can time its own steps: out[at] = the clock's ticks."""
+"""Kernels of one thread that leave a word in host memory, which the host then reads with no driver call.
+
+note_time   out[at] = the GPU's clock, in ticks
+note_word   out[0] = source[0]
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ def _ticks() -> int:
     return wrap(time.monotonic_ns() >> 5)
 
 
-def clock_kernel() -> Function:
+def _note_time() -> Function:
     @kernel(1)
     def note_time(out: Words, at: int) -> None:
         out[at] = _ticks()
@@ -23,4 +27,12 @@ def clock_kernel() -> Function:
     return note_time
 
 
-NOTE_TIME = Launch(kernel_spec(clock_kernel), (1, 1), 1, ())
+def _note_word() -> Function:
+    @kernel(1)
+    def note_word(out: Words, source: Words) -> None:
+        out[0] = source[0]
+
+    return note_word
+
+
+NOTE_TIME, NOTE_WORD = (Launch(kernel_spec(factory), (1, 1), 1, ()) for factory in (_note_time, _note_word))
