@@ -11,11 +11,13 @@ import statistics
 import sys
 import time
 from contextlib import closing
+from functools import partialmethod
 from pathlib import Path
 
 from benchmarks.narrow import narrow_stream
 from pipeline.config import load_config
 from pipeline.executors import gpu
+from pipeline.executors.driver import Stream
 from pipeline.executors.runner import Runner
 from stages.core.formats import Picture
 
@@ -35,8 +37,9 @@ def median_ms(call):
 
 def confine(backend, multiprocessors):
     """Every executor gets the narrow stream, and launches its kernels one by one, as for an old driver."""
-    stream = narrow_stream(backend.gpu, multiprocessors)
-    gpu.Stream, backend.gpu.old, backend.multiprocessors = lambda device: stream, True, multiprocessors
+    handle = narrow_stream(backend.gpu, multiprocessors).handle
+    Stream.__init__ = partialmethod(Stream.__init__, borrowed=handle)
+    backend.gpu.old, backend.multiprocessors = True, multiprocessors
 
 
 def measure(backend, plan, frames):
