@@ -11,6 +11,7 @@ import ctypes
 import functools
 import itertools
 import math
+import mmap
 import random
 import threading
 from collections import deque
@@ -143,7 +144,9 @@ class FakeDriver:
         del self.device[address]
 
     def cuMemHostAlloc_(self, nbytes, flags):
-        memory = np.full(round_up(nbytes, 4), _GARBAGE, np.uint8)
+        # Some Pythons' heaps are below 4 GiB, where a kernel's argument would be taken for a word.
+        memory = np.frombuffer(mmap.mmap(-1, round_up(nbytes, 4)), np.uint8)
+        memory.fill(_GARBAGE)
         self.pinned[memory.ctypes.data] = memory
         return memory.ctypes.data
 
