@@ -27,7 +27,7 @@ class ClockMarks:
 
 
 class EventMarks:
-    """For an old driver, which runs no graphs. Not every old board's clock counts in nanoseconds."""
+    """For an old driver, which runs no graphs. Unlike the clock, events have the same unit on any board."""
 
     def __init__(self, device: Device, count: int) -> None:
         self.items = [Event(device) for _ in range(count)]

@@ -120,7 +120,7 @@ class Publisher:
         return reservation
 
     def rouse(self, reservation: Reservation) -> None:
-        """Wake the subscribers that will read these slots, so that they do so while the GPU still works."""
+        """Wake the subscribers that will read these slots, so that their waking overlaps the GPU's work."""
         for _, ring, _ in reservation.slots:
             self._server.rouse(ring)
 

@@ -50,7 +50,7 @@ class RingServer:
                     _notify(client, PUBLISHED)
 
     def rouse(self, ring: RingWriter) -> None:
-        """A frame is about to be."""
+        """Tell the clients that have asked that a frame is about to be published."""
         with self._lock:
             for client, its_ring in self._to_rouse.items():
                 if its_ring is ring:
