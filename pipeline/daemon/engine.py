@@ -74,10 +74,10 @@ class Engine:
         with self._lock:
             while self._swap_waits:  # a lock is not fair, and frames without a pause would keep a swap out
                 self._swapped.wait()
-            if self._limit is not None and self.frames + len(self._in_flight) == self._limit:
+            if self.frames + len(self._in_flight) == self._limit:
                 self._drain()
             fits = frame.format is self._fitting or self.fits(frame.format)
-            if capture is not self.capture or self.failure or self.frames == self._limit or not fits:
+            if capture is not self.capture or self.failure or self.at_limit or not fits:
                 self._drain()
                 return False
             self._fitting = frame.format

@@ -61,7 +61,7 @@ class Slots:
 
     def claim(self, format: Picture, on_device: bool = False) -> Any:
         """The slot to fill: the same one until `finish_filling`."""
-        if on_device != self._on_device or (format is not self.format and format != self.format):
+        if (format, on_device) != (self.format, self._on_device):
             allocate = self._backend.gpu_array if on_device else self._backend.host_array
             own = [allocate(format) for _ in range(HELD + WAITING + 1)]
             self._on_device = on_device

@@ -24,6 +24,7 @@ from tests.pipeline.publish.stepper import (
     stepper_process,
 )
 from vidmill import OutputError, Subscriber
+from vidmill.endpoints import ipc_path, ring_path
 
 
 def next_where(subscriber, condition):
@@ -66,7 +67,7 @@ def test_only_a_client_that_asks_is_roused_and_that_gives_it_no_frame(ipc):
         plain, asking = (stack.enter_context(socket.socket(socket.AF_UNIX)) for _ in range(2))
         for client in (plain, asking):
             client.settimeout(WAIT_S)
-            client.connect(ipc.removeprefix("ipc://").replace(".sock", ".ring"))
+            client.connect(str(ring_path(ipc_path(ipc))))
             client.send(channel._topic)
             assert [client.recv(1), client.recv(1)] == [b"\2", b"\1"]
         asking.send(b"\0")

@@ -279,7 +279,7 @@ class Capture:
     def _into_slot(self, picture: Sample) -> tuple[Any, Picture]:
         if picture.image is self._slots.filling:
             return picture.image, picture.format
-        format = layout.wanted(picture.format, name) if (name := self.config.format) else picture.format
+        format = layout.wanted(picture.format, self.config.format)
         slot = self._slots.claim(format)
         if format.compressed:
             picture.image.write(slot)

@@ -10,6 +10,7 @@ import pytest
 
 from tests.harness import ROOT, wait_until
 from tests.harness.null_driver import NANO, OLD_TOOLKIT, ORIN, XAVIER, null_gpu
+from vidmill.endpoints import ipc_path, ring_path
 
 pytestmark = pytest.mark.usefixtures("compiler")
 BOARDS = {"orin": ORIN}
@@ -97,7 +98,7 @@ def test_the_daemon_rouses_a_subscriber_before_each_lone_frame(rig, tmp_path, ca
         assert subscriber.recv(60).image.shape == (48, 64)
         (channel,), notices = subscriber._channels.values(), bytearray()
         client.settimeout(60)
-        client.connect(rig.endpoint().removeprefix("ipc://").replace(".sock", ".ring"))
+        client.connect(str(ring_path(ipc_path(rig.endpoint()))))
         client.send(channel._topic)
         assert client.recv(1) == b"\2"
         client.send(b"\0")
